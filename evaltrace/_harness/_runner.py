@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 
 from evaltrace._errors import InputError, suggest
+from evaltrace._evidence._prompt_audit import current_bundle
 from evaltrace._files import StrPath
 from evaltrace._harness._agent import Agent, code_hash, import_callable
 from evaltrace._harness._bench import Bench, Played, Settings, bench, groups_of
@@ -22,7 +23,6 @@ from evaltrace.datasets._cases import dataset_hash
 from evaltrace.datasets._dataset import Dataset, observed_entries, sightings
 from evaltrace.datasets._ledger import Exposure, entry_for
 from evaltrace.datasets._manifest import Manifest, Trial, worst
-from evaltrace.datasets._prompt_audit import current_bundle
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

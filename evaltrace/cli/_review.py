@@ -35,9 +35,9 @@ def command(
     The runs in FILE... that a rule or the judge could not decide join the queue, with a stable sample of the rest.
     Without files, the queue is opened as it was left.
     """
+    from evaltrace._evidence._folder import count
     from evaltrace.datasets import _review
     from evaltrace.datasets._review_store import Store
-    from evaltrace.datasets._status_files import count
 
     with Store(store_path or _review.default_store(contract), contract.feature) as store:
         if files:

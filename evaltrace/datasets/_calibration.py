@@ -6,11 +6,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from evaltrace._evidence._folder import count
+from evaltrace._evidence._labels import read_findings
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL, CalibrationBar
 from evaltrace.datasets._judgments import read_judgments
-from evaltrace.datasets._review_labels import read_findings
-from evaltrace.datasets._status_files import count
 
 State = Literal["not_required", "pending", "failed", "done"]
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evaltrace import _diagnostics
+from evaltrace._csv import column_name, read_table, write_table
 from evaltrace._errors import InputError, suggest
 from evaltrace.datasets._case import ALIASES, Case
-from evaltrace.datasets._table import column_name, read_table, write_table
 
 _LISTS = ("turns", "expected_evidence", "prohibited")
 _MAPPINGS = ("context", "slices")

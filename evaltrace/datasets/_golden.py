@@ -13,20 +13,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._errors import InputError
+from evaltrace._evidence._artifacts import inspect_artifacts
+from evaltrace._evidence._folder import file_name, some
+from evaltrace._evidence._identity import names_a_person
+from evaltrace._evidence._junit import read_junit
+from evaltrace._evidence._labels import read_findings
+from evaltrace._evidence._prompt_audit import current_bundle
+from evaltrace._evidence._run_view import View
 from evaltrace._files import encoding_of, read_bytes
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
-from evaltrace.datasets._artifacts import inspect_artifacts
 from evaltrace.datasets._dataset import detectors_in
 from evaltrace.datasets._golden_store import Golden, pretty, save
-from evaltrace.datasets._judge_identity import names_a_person
-from evaltrace.datasets._judge_view import View
 from evaltrace.datasets._judgments import failed_criteria, with_judgments
 from evaltrace.datasets._manifest import read_manifest
-from evaltrace.datasets._prompt_audit import current_bundle
-from evaltrace.datasets._review_labels import read_findings
-from evaltrace.datasets._status_files import file_name, some
-from evaltrace.datasets._status_junit import read_junit
 from evaltrace.datasets._surroundings import Surroundings
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory

@@ -14,9 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._errors import InputError
+from evaltrace._evidence._folder import check_schema, proof_folder, sha256
 from evaltrace._files import file_error, read_bytes, write_atomically
 from evaltrace.contract import Contract
-from evaltrace.datasets._status_files import check_schema, proof_folder, sha256
 
 SCHEMA = 1
 KEY_VARIABLE = "EVALTRACE_GOLDEN_KEY"

@@ -6,13 +6,13 @@ from collections import Counter
 from typing import Any
 
 from evaltrace._errors import ContractError, InputError
+from evaltrace._evidence._identity import declared_models, same_model
+from evaltrace._evidence._run_view import View
 from evaltrace._schema import Invalid
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import Criterion, check_url
 from evaltrace.datasets import _judge_prompt as prompt
 from evaltrace.datasets._judge_client import Endpoint, Outage
-from evaltrace.datasets._judge_identity import declared_models, same_model
-from evaltrace.datasets._judge_view import View
 from evaltrace.datasets._judgments import Ballot, Cause, Judgment, fingerprint, setup_hash, task_of
 from evaltrace.redaction import Filter
 

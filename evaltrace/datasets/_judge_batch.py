@@ -9,9 +9,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from evaltrace._evidence._run_view import GroundTruth, sampled
 from evaltrace.contract import Contract
 from evaltrace.datasets._judge import Panel
-from evaltrace.datasets._judge_view import GroundTruth, sampled
 from evaltrace.datasets._judgments import (
     Judgment,
     append,

@@ -8,8 +8,8 @@ from typing import Any
 import re2
 from msgspec import Struct
 
+from evaltrace._evidence._run_view import View
 from evaltrace.contract._evaluation import Criterion
-from evaltrace.datasets._judge_view import View
 
 PROMPT_VERSION = 1  # Raise it with any change of wording: calibration holds only for the prompt that was measured.
 MAX_REASON = 400

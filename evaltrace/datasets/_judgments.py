@@ -11,13 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._errors import InputError
+from evaltrace._evidence._folder import check_schema, proof_folder
+from evaltrace._evidence._labels import RULE_PREFIX, Finding, read_findings
+from evaltrace._evidence._run_view import View
 from evaltrace._files import file_error, read_text, write_atomically
 from evaltrace._records import Attributes, Log, Record
 from evaltrace.contract import Contract
 from evaltrace.datasets._judge_prompt import PROMPT_VERSION
-from evaltrace.datasets._judge_view import View
-from evaltrace.datasets._review_labels import RULE_PREFIX, Finding, read_findings
-from evaltrace.datasets._status_files import check_schema, proof_folder
 from evaltrace.run import Graded, Run, Verdict
 
 SCHEMA = 1

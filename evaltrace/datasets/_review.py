@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from evaltrace._evidence._folder import file_name
+from evaltrace._evidence._labels import RULE_PREFIX, labels_folder, question_version, rules_hash, to_csv
+from evaltrace._evidence._run_view import GroundTruth, sampled
 from evaltrace._files import write_atomically
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
-from evaltrace.datasets._judge_view import GroundTruth, sampled
 from evaltrace.datasets._judgments import read_judgments
-from evaltrace.datasets._review_labels import RULE_PREFIX, labels_folder, question_version, rules_hash, to_csv
 from evaltrace.datasets._review_store import Item, MachineVerdict, Question, Store
-from evaltrace.datasets._status_files import file_name
 from evaltrace.datasets._surroundings import Surroundings
 from evaltrace.redaction import Filter
 from evaltrace.run import Graded

@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._errors import InputError
+from evaltrace._evidence._folder import check_schema
+from evaltrace._evidence._labels import Label
+from evaltrace._evidence._run_view import View
 from evaltrace._files import StrPath, file_error
-from evaltrace.datasets._judge_view import View
-from evaltrace.datasets._review_labels import Label
-from evaltrace.datasets._status_files import check_schema
 
 SCHEMA = 1
 _APPLICATION_ID = int.from_bytes(b"evtr")

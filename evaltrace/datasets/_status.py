@@ -9,16 +9,16 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._errors import InputError
+from evaltrace._evidence._artifacts import Inspected, inspect_artifacts
+from evaltrace._evidence._folder import check_schema, count, proof_folder
+from evaltrace._evidence._prompt_audit import PromptAudit, audit_prompts, current_bundle
 from evaltrace._files import read_text
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
 from evaltrace.datasets import _status_levels as levels
-from evaltrace.datasets._artifacts import Inspected, inspect_artifacts
 from evaltrace.datasets._calibration import Calibration, calibration
 from evaltrace.datasets._dataset import Audit, audit, open_dataset
 from evaltrace.datasets._golden_store import verify
-from evaltrace.datasets._prompt_audit import PromptAudit, audit_prompts, current_bundle
-from evaltrace.datasets._status_files import check_schema, count, proof_folder
 from evaltrace.datasets._status_levels import Level
 from evaltrace.datasets._status_runs import read_recordings
 from evaltrace.grading._lint import lint

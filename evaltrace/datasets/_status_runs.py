@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evaltrace._errors import InputError
+from evaltrace._evidence._folder import count, files_under, some
+from evaltrace._evidence._identity import same_model
+from evaltrace._evidence._prompt_audit import current_bundle
 from evaltrace.contract import Contract
-from evaltrace.datasets._judge_identity import same_model
 from evaltrace.datasets._judgments import failed_criteria, with_judgments
 from evaltrace.datasets._manifest import MANIFEST, TRACES, Manifest, read_manifest
-from evaltrace.datasets._prompt_audit import current_bundle
-from evaltrace.datasets._status_files import count, files_under, some
 from evaltrace.grading._coverage import Coverage
 from evaltrace.grading._grader import Grader
 from evaltrace.ingest._files import read_runs

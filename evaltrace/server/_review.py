@@ -14,8 +14,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from evaltrace._errors import InputError
+from evaltrace._evidence._identity import names_a_person
 from evaltrace.contract import Contract
-from evaltrace.datasets._judge_identity import names_a_person
 from evaltrace.datasets._review import publish, unanswered
 from evaltrace.datasets._review_store import Item, Store
 from evaltrace.redaction import Filter

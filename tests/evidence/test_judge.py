@@ -9,11 +9,11 @@ from evidence_support import CONTRACT, endpoint, judged_by, verdict
 from support import free_port
 
 from evaltrace._errors import ContractError
+from evaltrace._evidence._identity import same_model
+from evaltrace._evidence._run_view import sampled, view
 from evaltrace.contract import load
 from evaltrace.datasets import _judge_client
 from evaltrace.datasets._judge import Panel
-from evaltrace.datasets._judge_identity import same_model
-from evaltrace.datasets._judge_view import sampled, view
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Run, Step

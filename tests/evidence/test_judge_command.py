@@ -16,11 +16,11 @@ from evidence_support import (
     write_traces,
 )
 
+from evaltrace._evidence._labels import read_findings, read_labels
 from evaltrace.contract import load
 from evaltrace.contract._evaluation import CalibrationBar
 from evaltrace.datasets._calibration import agreement, calibration
 from evaltrace.datasets._judgments import read_judgments, with_judgments
-from evaltrace.datasets._review_labels import read_findings, read_labels
 from evaltrace.run import Graded, Run, Verdict
 
 JUDGMENTS = Path("evidence/judgments.jsonl")

@@ -11,8 +11,8 @@ from support import eventually, run_python
 
 import evaltrace
 from evaltrace._errors import ContractError
+from evaltrace._evidence._run_view import sampled
 from evaltrace._pipeline import _judging
-from evaltrace.datasets._judge_view import sampled
 from evaltrace.run import Run, RunRef
 
 

@@ -23,9 +23,9 @@ from evidence_support import (
 from playwright.sync_api import expect, sync_playwright
 from support import program
 
+from evaltrace._evidence._labels import read_findings
 from evaltrace.contract import load
 from evaltrace.datasets._calibration import calibration
-from evaltrace.datasets._review_labels import read_findings
 from evaltrace.datasets._review_store import Store
 
 STORE = Path(".evaltrace/review-library.sqlite")

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from evidence_support import endpoint
 
+from evaltrace._evidence._artifacts import inspect_artifacts
+from evaltrace._evidence._prompt_audit import audit_prompts
 from evaltrace.contract import load
-from evaltrace.datasets._artifacts import inspect_artifacts
-from evaltrace.datasets._prompt_audit import audit_prompts
 
 SECTIONS = {
     "Completion criteria": "The hours are given.",

@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from evaltrace import _digest, _yaml
 from evaltrace._errors import InputError
+from evaltrace._evidence._folder import beside, files_under
 from evaltrace._files import read_text
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import Artifact
-from evaltrace.datasets._status_files import beside, files_under
 
 MAX_BYTES = 32 << 20
 

@@ -11,13 +11,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from evaltrace._csv import column_name, read_table, write_table
 from evaltrace._errors import InputError, suggest
+from evaltrace._evidence._folder import check_schema, files_under, proof_folder
+from evaltrace._evidence._identity import names_a_person
 from evaltrace._files import read_text
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
-from evaltrace.datasets._judge_identity import names_a_person
-from evaltrace.datasets._status_files import check_schema, files_under, proof_folder
-from evaltrace.datasets._table import column_name, read_table, write_table
 
 SCHEMA = 1
 MAX_BYTES = 32 << 20
