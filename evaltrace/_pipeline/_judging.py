@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from evaltrace import _diagnostics, _names
 from evaltrace._errors import ContractError
 from evaltrace._evidence._run_view import View, sampled, view
+from evaltrace._judge._panel import URL_VARIABLE, Panel, has_endpoint
+from evaltrace._judge._results import Judgment, as_attributes
 from evaltrace._records import Log, Scope, Span
 from evaltrace.contract import Contract
-from evaltrace.datasets._judge import URL_VARIABLE, Panel, has_endpoint
-from evaltrace.datasets._judgments import Judgment, as_attributes
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Graded, Run
 

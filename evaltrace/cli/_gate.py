@@ -17,7 +17,7 @@ _RUNS = "A trace file, transcript or folder. Repeat it for several."
 
 
 def _side(files: tuple[str, ...], contract: "Contract") -> "Side":
-    from evaltrace.datasets._judgments import with_judgments
+    from evaltrace._judge._results import with_judgments
     from evaltrace.datasets._manifest import read_manifest
     from evaltrace.release._provenance import Side
     from evaltrace.release._sample import to_row

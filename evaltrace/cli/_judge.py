@@ -19,10 +19,10 @@ from evaltrace.cli._common import (
 from evaltrace.cli._runs import GradedRuns, graded_runs
 
 if TYPE_CHECKING:
+    from evaltrace._judge._batch import Batch
+    from evaltrace._judge._calibration import Calibration
+    from evaltrace._judge._conversation_index import Surroundings
     from evaltrace.contract import Contract
-    from evaltrace.datasets._calibration import Calibration
-    from evaltrace.datasets._judge_batch import Batch
-    from evaltrace.datasets._surroundings import Surroundings
 
 MAX_LISTED = 10
 
@@ -40,7 +40,7 @@ def share(value: str) -> float:
 
 def runs_in_context(files: Sequence[str], contract: "Contract") -> tuple[GradedRuns, "Surroundings"]:
     """For every command that passes a run's content on."""
-    from evaltrace.datasets._surroundings import Surroundings, rereadable
+    from evaltrace._judge._conversation_index import Surroundings, rereadable
 
     kept = click.get_current_context().with_resource(rereadable(files))
     return graded_runs(kept, contract), Surroundings(kept, contract, output_filter())
@@ -78,8 +78,8 @@ def command(
     """
     if bool(files) == only_calibration:
         raise click.UsageError("Give either trace files or --calibration.")
-    from evaltrace.datasets._calibration import calibration
-    from evaltrace.datasets._judge_batch import judge_runs
+    from evaltrace._judge._batch import judge_runs
+    from evaltrace._judge._calibration import calibration
 
     if only_calibration:
         measured = calibration(contract)
@@ -122,7 +122,7 @@ def _table(header: list[str], rows: list[list[object]], *, words: int) -> None:
 
 
 def _show_batch(batch: "Batch", contract: "Contract") -> None:
-    from evaltrace.datasets._judgments import judgments_file
+    from evaltrace._judge._results import judgments_file
 
     if not batch.judgments:
         say("No run was found to judge.")

@@ -21,13 +21,13 @@ from evaltrace._evidence._labels import read_findings
 from evaltrace._evidence._prompt_audit import current_bundle
 from evaltrace._evidence._run_view import View
 from evaltrace._files import encoding_of, read_bytes
+from evaltrace._judge._conversation_index import Surroundings
+from evaltrace._judge._results import failed_criteria, with_judgments
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
 from evaltrace.datasets._dataset import detectors_in
 from evaltrace.datasets._golden_store import Golden, pretty, save
-from evaltrace.datasets._judgments import failed_criteria, with_judgments
 from evaltrace.datasets._manifest import read_manifest
-from evaltrace.datasets._surroundings import Surroundings
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Graded

@@ -7,11 +7,11 @@ from evaltrace._evidence._folder import file_name
 from evaltrace._evidence._labels import RULE_PREFIX, labels_folder, question_version, rules_hash, to_csv
 from evaltrace._evidence._run_view import GroundTruth, sampled
 from evaltrace._files import write_atomically
+from evaltrace._judge._conversation_index import Surroundings
+from evaltrace._judge._results import read_judgments
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
-from evaltrace.datasets._judgments import read_judgments
 from evaltrace.datasets._review_store import Item, MachineVerdict, Question, Store
-from evaltrace.datasets._surroundings import Surroundings
 from evaltrace.redaction import Filter
 from evaltrace.run import Graded
 

@@ -11,8 +11,8 @@ from evaltrace._evidence._artifacts import Inspected
 from evaltrace._evidence._folder import count, files_under, some
 from evaltrace._evidence._junit import Tests, read_junit
 from evaltrace._evidence._prompt_audit import PromptAudit, current_bundle
+from evaltrace._judge._calibration import Calibration
 from evaltrace.contract import Contract
-from evaltrace.datasets._calibration import Calibration
 from evaltrace.datasets._case import Case
 from evaltrace.datasets._cases import dataset_hash
 from evaltrace.datasets._dataset import Audit

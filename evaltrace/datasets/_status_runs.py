@@ -8,8 +8,8 @@ from evaltrace._errors import InputError
 from evaltrace._evidence._folder import count, files_under, some
 from evaltrace._evidence._identity import same_model
 from evaltrace._evidence._prompt_audit import current_bundle
+from evaltrace._judge._results import failed_criteria, with_judgments
 from evaltrace.contract import Contract
-from evaltrace.datasets._judgments import failed_criteria, with_judgments
 from evaltrace.datasets._manifest import MANIFEST, TRACES, Manifest, read_manifest
 from evaltrace.grading._coverage import Coverage
 from evaltrace.grading._grader import Grader

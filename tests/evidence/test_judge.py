@@ -11,9 +11,9 @@ from support import free_port
 from evaltrace._errors import ContractError
 from evaltrace._evidence._identity import same_model
 from evaltrace._evidence._run_view import sampled, view
+from evaltrace._judge import _client
+from evaltrace._judge._panel import Panel
 from evaltrace.contract import load
-from evaltrace.datasets import _judge_client
-from evaltrace.datasets._judge import Panel
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Run, Step
@@ -23,7 +23,7 @@ STEP = Step(id="s", name="opening_hours", start_ns=0, end_ns=1, result='{"opens"
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(_judge_client, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(_client, "FIRST_WAIT_SECONDS", 0)
 
 
 @pytest.fixture

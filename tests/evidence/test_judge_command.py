@@ -17,10 +17,10 @@ from evidence_support import (
 )
 
 from evaltrace._evidence._labels import read_findings, read_labels
+from evaltrace._judge._calibration import agreement, calibration
+from evaltrace._judge._results import read_judgments, with_judgments
 from evaltrace.contract import load
 from evaltrace.contract._evaluation import CalibrationBar
-from evaltrace.datasets._calibration import agreement, calibration
-from evaltrace.datasets._judgments import read_judgments, with_judgments
 from evaltrace.run import Graded, Run, Verdict
 
 JUDGMENTS = Path("evidence/judgments.jsonl")

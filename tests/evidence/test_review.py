@@ -24,8 +24,8 @@ from playwright.sync_api import expect, sync_playwright
 from support import program
 
 from evaltrace._evidence._labels import read_findings
+from evaltrace._judge._calibration import calibration
 from evaltrace.contract import load
-from evaltrace.datasets._calibration import calibration
 from evaltrace.datasets._review_store import Store
 
 STORE = Path(".evaltrace/review-library.sqlite")

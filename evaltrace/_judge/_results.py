@@ -15,9 +15,9 @@ from evaltrace._evidence._folder import check_schema, proof_folder
 from evaltrace._evidence._labels import RULE_PREFIX, Finding, read_findings
 from evaltrace._evidence._run_view import View
 from evaltrace._files import file_error, read_text, write_atomically
+from evaltrace._judge._prompt import PROMPT_VERSION
 from evaltrace._records import Attributes, Log, Record
 from evaltrace.contract import Contract
-from evaltrace.datasets._judge_prompt import PROMPT_VERSION
 from evaltrace.run import Graded, Run, Verdict
 
 SCHEMA = 1

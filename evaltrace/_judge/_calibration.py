@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from evaltrace._evidence._folder import count
 from evaltrace._evidence._labels import read_findings
+from evaltrace._judge._results import read_judgments
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL, CalibrationBar
-from evaltrace.datasets._judgments import read_judgments
 
 State = Literal["not_required", "pending", "failed", "done"]
 

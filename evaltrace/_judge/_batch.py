@@ -10,17 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._evidence._run_view import GroundTruth, sampled
+from evaltrace._judge._conversation_index import Surroundings
+from evaltrace._judge._panel import Panel
+from evaltrace._judge._results import Judgment, append, fingerprint, judgments_file, prepare_to_append, read_judgments
 from evaltrace.contract import Contract
-from evaltrace.datasets._judge import Panel
-from evaltrace.datasets._judgments import (
-    Judgment,
-    append,
-    fingerprint,
-    judgments_file,
-    prepare_to_append,
-    read_judgments,
-)
-from evaltrace.datasets._surroundings import Surroundings
 from evaltrace.redaction import Filter
 from evaltrace.run import Graded
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from evaltrace._evidence._run_view import View, view
 from evaltrace._files import file_error
+from evaltrace._judge._results import online_doubts
 from evaltrace._records import Span
 from evaltrace.contract import Contract
-from evaltrace.datasets._judgments import online_doubts
 from evaltrace.grading._sessions import conversation_of
 from evaltrace.ingest._assemble import assemble
 from evaltrace.ingest._files import STDIN, read_records

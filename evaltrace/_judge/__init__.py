@@ -1,0 +1,1 @@
+"""Scoring runs with a panel of models, and measuring the panel against people."""
