@@ -32,7 +32,7 @@ def command() -> None:
 @json_option
 def promote(run: str, files: tuple[str, ...], contract: "Contract", as_json: bool, **parts: Any) -> None:
     """Make one run golden. RUN is its id, its trace's id or its case, in the traces FILE..."""
-    from evaltrace.datasets import _golden
+    from evaltrace._review import _golden
 
     runs, around = runs_in_context(files, contract)
     graded = _golden.find_run(run, runs, contract)
@@ -57,7 +57,7 @@ def verify(contract: "Contract", as_json: bool) -> None:
     """Check every golden run against its hashes. Exits 3 when there is none."""
     import msgspec
 
-    from evaltrace.datasets import _golden_store as store
+    from evaltrace._review import _golden_store as store
 
     checked = store.verify(contract)
     if as_json:

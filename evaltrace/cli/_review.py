@@ -36,16 +36,16 @@ def command(
     Without files, the queue is opened as it was left.
     """
     from evaltrace._evidence._folder import count
-    from evaltrace.datasets import _review
-    from evaltrace.datasets._review_store import Store
+    from evaltrace._review import _queue
+    from evaltrace._review._store import Store
 
-    with Store(store_path or _review.default_store(contract), contract.feature) as store:
+    with Store(store_path or _queue.default_store(contract), contract.feature) as store:
         if files:
             runs, around = runs_in_context(files, contract)
-            _review.enqueue(store, runs, around, contract, output_filter(), sample=sample)
-        _review.publish(store, contract)
+            _queue.enqueue(store, runs, around, contract, output_filter(), sample=sample)
+        _queue.publish(store, contract)
         queue = store.queue(reviewer)
-        waiting, labels = sum(not answered for answered in queue.values()), _review.labels_file(store, contract)
+        waiting, labels = sum(not answered for answered in queue.values()), _queue.labels_file(store, contract)
         if as_json:
             counts = {"runs": len(queue), "waiting": waiting, "store": str(store.path), "labels": str(labels)}
             print_json({"schema": 1, **counts})
@@ -56,7 +56,7 @@ def command(
         if no_serve or as_json or not queue:
             raise SystemExit(UNDECIDED if waiting or not queue or (files and runs.problems) else PASS)
 
-        from evaltrace.server._review import serve
+        from evaltrace._review._page import serve
 
         def announce(url: str) -> None:
             say(f"Open {url}\nPress Ctrl-C to stop.")

@@ -25,8 +25,8 @@ from support import program
 
 from evaltrace._evidence._labels import read_findings
 from evaltrace._judge._calibration import calibration
+from evaltrace._review._store import Store
 from evaltrace.contract import load
-from evaltrace.datasets._review_store import Store
 
 STORE = Path(".evaltrace/review-library.sqlite")
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7*7 }}'

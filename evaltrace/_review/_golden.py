@@ -23,10 +23,10 @@ from evaltrace._evidence._run_view import View
 from evaltrace._files import encoding_of, read_bytes
 from evaltrace._judge._conversation_index import Surroundings
 from evaltrace._judge._results import failed_criteria, with_judgments
+from evaltrace._review._golden_store import Golden, pretty, save
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
 from evaltrace.datasets._dataset import detectors_in
-from evaltrace.datasets._golden_store import Golden, pretty, save
 from evaltrace.datasets._manifest import read_manifest
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory

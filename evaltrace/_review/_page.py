@@ -15,9 +15,9 @@ from aiohttp.typedefs import Handler
 
 from evaltrace._errors import InputError
 from evaltrace._evidence._identity import names_a_person
+from evaltrace._review._queue import publish, unanswered
+from evaltrace._review._store import Item, Store
 from evaltrace.contract import Contract
-from evaltrace.datasets._review import publish, unanswered
-from evaltrace.datasets._review_store import Item, Store
 from evaltrace.redaction import Filter
 from evaltrace.report._html import render
 

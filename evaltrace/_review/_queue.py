@@ -9,9 +9,9 @@ from evaltrace._evidence._run_view import GroundTruth, sampled
 from evaltrace._files import write_atomically
 from evaltrace._judge._conversation_index import Surroundings
 from evaltrace._judge._results import read_judgments
+from evaltrace._review._store import Item, MachineVerdict, Question, Store
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
-from evaltrace.datasets._review_store import Item, MachineVerdict, Question, Store
 from evaltrace.redaction import Filter
 from evaltrace.run import Graded
 

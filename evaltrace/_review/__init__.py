@@ -1,0 +1,1 @@
+"""Review by people: the queue, its page, and golden runs."""
