@@ -7,8 +7,8 @@ from evaltrace.cli._common import FAIL, PASS, UNDECIDED, contract_option, json_o
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from evaltrace._status._report import Status
     from evaltrace.contract import Contract
-    from evaltrace.datasets._status import Status
 
 MAX_LISTED = 8
 _COLOURS = {"pass": "green", "fail": "red", "pending": "yellow"}
@@ -23,7 +23,7 @@ def command(contract: "Contract", strict: bool, as_json: bool) -> None:
 
     Everything is worked out from the contract and the files in its proof folder. Nothing is written.
     """
-    from evaltrace.datasets._status import PENDING, status
+    from evaltrace._status._report import PENDING, status
     from evaltrace.release._readiness import readiness
 
     found = status(contract, authority=readiness(contract).summary)

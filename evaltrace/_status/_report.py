@@ -15,12 +15,12 @@ from evaltrace._evidence._prompt_audit import PromptAudit, audit_prompts, curren
 from evaltrace._files import read_text
 from evaltrace._judge._calibration import Calibration, calibration
 from evaltrace._review._golden_store import verify
+from evaltrace._status import _levels as levels
+from evaltrace._status._levels import Level
+from evaltrace._status._runs import read_recordings
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
-from evaltrace.datasets import _status_levels as levels
 from evaltrace.datasets._dataset import Audit, audit, open_dataset
-from evaltrace.datasets._status_levels import Level
-from evaltrace.datasets._status_runs import read_recordings
 from evaltrace.grading._lint import lint
 
 MAX_BYTES = 64 << 20

@@ -1,0 +1,1 @@
+"""`evaltrace status`: what has been proven about a feature, worked out from files."""
