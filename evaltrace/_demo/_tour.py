@@ -18,8 +18,8 @@ from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
 from evaltrace.contract import load as load_contract
 from evaltrace.datasets._case import Case
-from evaltrace.datasets._cases import read_cases
 from evaltrace.datasets._manifest import Outcome, worst
+from evaltrace.datasets._read import read_cases
 from evaltrace.grading._coverage import Coverage, Kind
 from evaltrace.grading._grader import Grader
 from evaltrace.ingest._assemble import assemble

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from evaltrace._evidence._folder import beside
 from evaltrace.contract import Contract
-from evaltrace.datasets._cases import read_cases
+from evaltrace.datasets._read import read_cases
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Run

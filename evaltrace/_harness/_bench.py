@@ -15,15 +15,15 @@ import evaltrace
 from evaltrace import _names
 from evaltrace._errors import InputError
 from evaltrace._harness._agent import Agent, Caller, TimedOut
+from evaltrace._harness._outputs import Checked, check_output, decision_of, node_tags, spelt
 from evaltrace._harness._scoring import Score
 from evaltrace._harness._stubs import stubs_for
 from evaltrace._harness._tap import Tap, on_root
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
+from evaltrace.datasets._audit import expired
 from evaltrace.datasets._case import Case, Turn
-from evaltrace.datasets._dataset import expired
 from evaltrace.datasets._manifest import Outcome, Trial, worst
-from evaltrace.datasets._outputs import Checked, check_output, decision_of, node_tags, spelt
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Graded, RunRef

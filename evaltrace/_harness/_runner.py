@@ -11,18 +11,18 @@ from importlib.metadata import version
 from evaltrace._errors import InputError, suggest
 from evaltrace._evidence._prompt_audit import current_bundle
 from evaltrace._files import StrPath
+from evaltrace._harness import _totals
 from evaltrace._harness._agent import Agent, code_hash, import_callable
 from evaltrace._harness._bench import Bench, Played, Settings, bench, groups_of
 from evaltrace._harness._folder import Folder, Header
 from evaltrace._harness._stubs import stubbed_tools
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS, BUNDLE_RECORDS
-from evaltrace.datasets import _figures
+from evaltrace.datasets._audit import Dataset, observed_entries, sightings
 from evaltrace.datasets._case import Case
-from evaltrace.datasets._cases import dataset_hash
-from evaltrace.datasets._dataset import Dataset, observed_entries, sightings
 from evaltrace.datasets._ledger import Exposure, entry_for
 from evaltrace.datasets._manifest import Manifest, Trial, worst
+from evaltrace.datasets._read import dataset_hash
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -161,8 +161,8 @@ def _manifest(plan: Plan, cases: list[Case], folder: Folder, bundle: dict[str, s
 
     settings, groups = plan.settings, groups_of(plan.contract)
     numbers = range(1, settings.trials + 1)
-    results = {case.id: _figures.case_result(case, [trial(case, n) for n in numbers], groups) for case in cases}
-    pairs, listed = tuple(_figures.pairs(cases, results)), tuple(results.values())
+    results = {case.id: _totals.case_result(case, [trial(case, n) for n in numbers], groups) for case in cases}
+    pairs, listed = tuple(_totals.pairs(cases, results)), tuple(results.values())
     verdicts = [result.verdict for result in listed] + [pair.verdict for pair in pairs]
     verdicts += ["needs_review"] if folder.stray_runs else []
     stubbed = {name for case in cases for turn in case.conversation for name in stubbed_tools(turn)}
@@ -191,8 +191,8 @@ def _manifest(plan: Plan, cases: list[Case], folder: Folder, bundle: dict[str, s
         stray_runs=folder.stray_runs,
         cases=listed,
         pairs=pairs,
-        node_sets=_figures.node_sets(cases, results),
-        strata=_figures.strata(listed),
-        scores=_figures.scores(listed),
+        node_sets=_totals.node_sets(cases, results),
+        strata=_totals.strata(listed),
+        scores=_totals.scores(listed),
         exposure=plan.dataset.exposure().summary(cases),
     )

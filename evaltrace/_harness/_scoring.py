@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from evaltrace._harness._agent import Caller, wanted
-from evaltrace.datasets._outputs import Checked
+from evaltrace._harness._outputs import Checked
 
 PARAMETERS = ("input", "output", "expected", "context", "case", "run")
 BUILT_IN = ("correct", "exact_match", "f1", "recall_at_k", "nothing_prohibited")

@@ -26,7 +26,7 @@ from evaltrace._judge._results import failed_criteria, with_judgments
 from evaltrace._review._golden_store import Golden, pretty, save
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
-from evaltrace.datasets._dataset import detectors_in
+from evaltrace.datasets._audit import detectors_in
 from evaltrace.datasets._manifest import read_manifest
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory

@@ -15,9 +15,9 @@ from evaltrace._judge._calibration import Calibration
 from evaltrace._review._golden_store import Checked
 from evaltrace._status._runs import MODEL_COMPONENTS, Recording, differences
 from evaltrace.contract import Contract
+from evaltrace.datasets._audit import Audit
 from evaltrace.datasets._case import Case
-from evaltrace.datasets._cases import dataset_hash
-from evaltrace.datasets._dataset import Audit
+from evaltrace.datasets._read import dataset_hash
 from evaltrace.grading._coverage import Coverage
 
 _STAND_IN = re.compile(r"(?<![a-z])(script(ed)?|fake|mock(ed)?|stub(bed)?|dummy|replay(ed)?|test(model)?)(?![a-z])")

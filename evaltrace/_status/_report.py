@@ -20,7 +20,7 @@ from evaltrace._status._levels import Level
 from evaltrace._status._runs import read_recordings
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
-from evaltrace.datasets._dataset import Audit, audit, open_dataset
+from evaltrace.datasets._audit import Audit, audit, open_dataset
 from evaltrace.grading._lint import lint
 
 MAX_BYTES = 64 << 20

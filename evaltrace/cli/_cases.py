@@ -9,7 +9,7 @@ from evaltrace.cli._common import FAIL, PASS, UNDECIDED, contract_option, json_o
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
-    from evaltrace.datasets._dataset import Audit
+    from evaltrace.datasets._audit import Audit
 
 paths_argument = click.argument("paths", metavar="[CASES]...", nargs=-1)
 ledger_option = click.option(
@@ -51,7 +51,7 @@ def check(
 
     It fails when a reserved case is exposed, a case is kept too long, or one from production holds personal data.
     """
-    from evaltrace.datasets._dataset import audit, open_dataset
+    from evaltrace.datasets._audit import audit, open_dataset
 
     found = audit(open_dataset(contract, paths, ledger=ledger, prompts=prompts))
     recorded = 0 if dry_run else found.dataset.ledger.append(found.unrecorded)
@@ -95,7 +95,7 @@ def expose(
     ids: tuple[str, ...], reason: str, paths: tuple[str, ...], contract: "Contract | None", ledger: str | None
 ) -> None:
     """Record that cases were used for tuning. It cannot be undone."""
-    from evaltrace.datasets._dataset import expose_cases, open_dataset
+    from evaltrace.datasets._audit import expose_cases, open_dataset
 
     dataset = open_dataset(contract, paths, ledger=ledger)
     lost = expose_cases(dataset, ids, reason)
@@ -121,8 +121,8 @@ def add(run_id: str, files: tuple[str, ...], contract: "Contract", to: str, ledg
     """Turn a failed production run into a regression case."""
     from evaltrace.cli._common import output_filter
     from evaltrace.cli._judge import runs_in_context
-    from evaltrace.datasets._dataset import open_ledger
-    from evaltrace.datasets._replay import add_case, find_conversation, regression_case
+    from evaltrace.datasets._audit import open_ledger
+    from evaltrace.datasets._regression import add_case, find_conversation, regression_case
 
     runs, around = runs_in_context(files, contract)
     conversation = find_conversation(runs, run_id)
@@ -137,7 +137,7 @@ def add(run_id: str, files: tuple[str, ...], contract: "Contract", to: str, ledg
 @click.option("--out", metavar="FILE", required=True, help="A new .csv or .jsonl file.")
 def export(paths: tuple[str, ...], contract: "Contract | None", out: str) -> None:
     """Write the cases as CSV for a spreadsheet, or as JSON lines."""
-    from evaltrace.datasets._dataset import export_cases, open_dataset
+    from evaltrace.datasets._audit import export_cases, open_dataset
     from evaltrace.grading._scene import plural
 
     dataset = open_dataset(contract, paths)

@@ -81,7 +81,7 @@ def command(agent: str, paths: tuple[str, ...], contract: "Contract", as_json: b
     from evaltrace._harness._scoring import Score
     from evaltrace._harness._summary import Details, summary
     from evaltrace.cli._common import show
-    from evaltrace.datasets._dataset import open_dataset
+    from evaltrace.datasets._audit import open_dataset
 
     if options["resume"] and options["overwrite"]:
         raise click.UsageError("--resume and --overwrite exclude each other.")

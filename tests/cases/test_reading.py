@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from evaltrace import InputError
 from evaltrace._csv import read_table
 from evaltrace.datasets import read_cases
-from evaltrace.datasets._cases import dataset_hash
 from evaltrace.datasets._csv import to_csv
+from evaltrace.datasets._read import dataset_hash
 
 WANTED = [
     {

@@ -12,7 +12,7 @@ from evaltrace._harness._bench import Settings
 from evaltrace._harness._runner import Plan, run_cases
 from evaltrace.cli import main
 from evaltrace.contract import load as load_contract
-from evaltrace.datasets._dataset import audit, open_dataset
+from evaltrace.datasets._audit import audit, open_dataset
 from evaltrace.datasets._manifest import read_manifest
 from evaltrace.run import Run, Step
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from evaltrace import _yaml
 from evaltrace._errors import InputError
+from evaltrace.datasets._audit import detectors_in, expired
 from evaltrace.datasets._case import Case
-from evaltrace.datasets._cases import read_cases
-from evaltrace.datasets._dataset import detectors_in, expired
 from evaltrace.datasets._ledger import Ledger, append_lines, entry_for, today
+from evaltrace.datasets._read import read_cases
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Graded, Run

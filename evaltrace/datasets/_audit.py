@@ -15,9 +15,9 @@ from evaltrace._files import StrPath, write_atomically
 from evaltrace.contract import Contract
 from evaltrace.datasets import _overlap
 from evaltrace.datasets._case import CONDITIONS, PAIRED, STRATA, Case
-from evaltrace.datasets._cases import case_files, dataset_hash, read_cases
 from evaltrace.datasets._csv import to_csv
 from evaltrace.datasets._ledger import Entry, Exposure, Ledger, entry_for, today
+from evaltrace.datasets._read import case_files, dataset_hash, read_cases
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory
 
