@@ -21,9 +21,9 @@ import time
 from pathlib import Path
 
 from evaltrace._records import Span
+from evaltrace._verify._receiver import Receiver
 from evaltrace.exporters._destinations import resolve
 from evaltrace.exporters._outbox import Outbox
-from evaltrace.server._receiver import Receiver
 
 
 def send(url: str, spool: str) -> None:

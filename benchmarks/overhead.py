@@ -204,7 +204,7 @@ def delivered(receiver: Any) -> tuple[int, int]:
 
 
 def compare(names: list[str], loads: dict[str, list[list[Call]]], rounds: int) -> None:
-    from evaltrace.server._receiver import Receiver
+    from evaltrace._verify._receiver import Receiver
 
     context = multiprocessing.get_context("spawn")
     with Receiver() as receiver:
@@ -270,8 +270,8 @@ def profile(load: str, loads: dict[str, list[list[Call]]]) -> None:
     import cProfile
     import pstats
 
+    from evaltrace._verify._receiver import Receiver
     from evaltrace.sdk import _state, _worker
-    from evaltrace.server._receiver import Receiver
 
     profiler, drain = cProfile.Profile(time.thread_time), _worker.Worker.drain
     with Receiver() as receiver:

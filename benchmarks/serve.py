@@ -22,10 +22,10 @@ import requests
 
 from evaltrace import _names as names
 from evaltrace._records import Resource, Span
+from evaltrace._verify._receiver import Receiver
 from evaltrace.exporters import Otlp
 from evaltrace.exporters._destinations import resolve
 from evaltrace.exporters._outbox import Outbox
-from evaltrace.server._receiver import Receiver
 
 CONTRACT = """
 feature: shop

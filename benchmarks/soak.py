@@ -15,7 +15,7 @@ from opentelemetry import trace
 from prometheus_client import CollectorRegistry
 
 import evaltrace
-from evaltrace.server._receiver import Payload, Receiver
+from evaltrace._verify._receiver import Payload, Receiver
 
 STEPS = 9
 MAX_GROWTH = 1.05

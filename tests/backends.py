@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from evaltrace._records import Span
+from evaltrace._verify._receiver import Payload, Receiver
 from evaltrace.exporters._base import GRPC_SERVICES
 from evaltrace.exporters._destinations import resolve
 from evaltrace.exporters._outbox import Outbox
-from evaltrace.server._receiver import Payload, Receiver
 
 _numbers = itertools.count(1)
 

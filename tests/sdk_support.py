@@ -5,8 +5,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import evaltrace
 from evaltrace._records import Span
+from evaltrace._verify._receiver import Receiver
 from evaltrace.sdk import _state
-from evaltrace.server._receiver import Receiver
 
 LITERAL = "SYNTHETIC_CARD_SENTINEL"
 CARD = "4111111111111111"

@@ -15,6 +15,7 @@ from evaltrace._demo._shopflow import Shop, load
 from evaltrace._demo._traffic import converse
 from evaltrace._harness._bench import Settings, bench, groups_of
 from evaltrace._records import Record, Span
+from evaltrace._verify._receiver import Receiver
 from evaltrace.contract import Contract
 from evaltrace.contract import load as load_contract
 from evaltrace.datasets._case import Case
@@ -29,7 +30,6 @@ from evaltrace.monitors._tally import profile_of
 from evaltrace.redaction._policy import BUILT_IN, Policy
 from evaltrace.run import Graded
 from evaltrace.sdk import _state
-from evaltrace.server._receiver import Receiver
 
 SENTINEL = "SYNTHETIC_CARD_SENTINEL"
 CONVERSATIONS = 200

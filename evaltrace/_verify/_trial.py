@@ -22,12 +22,12 @@ from evaltrace import _names
 from evaltrace._errors import InputError
 from evaltrace._records import Record
 from evaltrace._verify._findings import Findings, in_bytes, in_records
+from evaltrace._verify._receiver import Payload, Receiver
 from evaltrace._verify._scan import Search
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter
 from evaltrace.redaction._hits import marker
 from evaltrace.sdk._witness import ENDPOINT_VARIABLE, FOLDER_VARIABLE
-from evaltrace.server._receiver import Payload, Receiver
 
 SCHEMA = 1
 _GRACE_SECONDS = 10

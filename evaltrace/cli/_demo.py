@@ -48,7 +48,7 @@ def command(ctx: click.Context, /, serve: bool, **options: Any) -> None:
 
     from evaltrace._demo._story import story
     from evaltrace._demo._tour import Tour, isolate
-    from evaltrace.server._receiver import Receiver
+    from evaltrace._verify._receiver import Receiver
 
     isolate()
     with Receiver() as receiver:

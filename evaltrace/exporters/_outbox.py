@@ -8,7 +8,7 @@ from evaltrace._files import StrPath
 from evaltrace._records import Record
 from evaltrace.exporters._base import Codec, Destination, Signal, by_signal
 from evaltrace.exporters._batches import HoldsLiteral, Packer
-from evaltrace.exporters._lane import Lane
+from evaltrace.exporters._queue import Lane
 from evaltrace.exporters._spool import Spool
 
 MAX_BYTES = 64 << 20

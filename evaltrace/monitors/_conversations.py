@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from evaltrace.monitors._labels import NO_STAGE, RUN_VERDICTS, Labels, Slices
-from evaltrace.monitors._store import Store
 from evaltrace.monitors._tally import Increments, Outcome
+from evaltrace.monitors._workers._store import Store
 from evaltrace.run import Run, RunRef
 
 MAX_RUNS = 200_000  # Whose conversation, slices, variant and stage are remembered, for their feedback.

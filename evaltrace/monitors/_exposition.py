@@ -13,8 +13,8 @@ from evaltrace.monitors._drift import describe
 from evaltrace.monitors._families import FAMILIES, Key, metric
 from evaltrace.monitors._labels import Labels
 from evaltrace.monitors._profile import COMPONENT, NUMERIC, SCORE, SHARES
-from evaltrace.monitors._store import State
 from evaltrace.monitors._windows import Track
+from evaltrace.monitors._workers._store import State
 
 _OWN_LABELS = ("feature", "variant", "contract", "version", "job", "instance", "le", "quantile")
 

@@ -18,16 +18,17 @@ from evaltrace import _diagnostics
 from evaltrace._errors import InputError, suggest
 from evaltrace.contract import Contract
 from evaltrace.contract._contract import bundle_with
-from evaltrace.monitors import _reference, _store
-from evaltrace.monitors._endpoint import Endpoint
+from evaltrace.monitors import _reference
 from evaltrace.monitors._exposition import Exposition, empty_families
 from evaltrace.monitors._families import Key
-from evaltrace.monitors._group import Group, master
 from evaltrace.monitors._labels import DROP_REASONS, OTHER, RUN_VERDICTS, Labels
 from evaltrace.monitors._pending import MAX_RUNS, Pending
 from evaltrace.monitors._profile import Profile
-from evaltrace.monitors._store import Member, State, Store
 from evaltrace.monitors._windows import Windows
+from evaltrace.monitors._workers import _store
+from evaltrace.monitors._workers._discovery import Group, master
+from evaltrace.monitors._workers._endpoint import Endpoint
+from evaltrace.monitors._workers._store import Member, State, Store
 from evaltrace.run import Decision, Graded, Run, RunRef
 
 HEARTBEAT_SECONDS = 5

@@ -9,9 +9,9 @@ from evaltrace.contract._release import BUNDLE_COMPONENTS, BUNDLE_RECORDS
 from evaltrace.monitors._conversations import Turns
 from evaltrace.monitors._labels import OTHER, Labels
 from evaltrace.monitors._profile import COMPONENT, NUMERIC, SCORE, SHARES, Profile, merge
-from evaltrace.monitors._store import Member, State, Store
 from evaltrace.monitors._tally import Increments, Tally
 from evaltrace.monitors._windows import Windows
+from evaltrace.monitors._workers._store import Member, State, Store
 from evaltrace.run import Graded
 
 MAX_RUNS = 1000  # Held before they are published, whatever the size of a drift window.

@@ -14,7 +14,7 @@ from evaltrace._pipeline._engine import Engine
 from evaltrace._records import Attributes, Record, Resource, Scope, Span
 from evaltrace.exporters._base import Signal
 from evaltrace.run import RunRef
-from evaltrace.server._traces import Piece, Traces
+from evaltrace.server._trace_buffer import Piece, Traces
 from evaltrace.server._wire import Refusal, decode, decompress
 
 RETRY_SECONDS = 2

@@ -20,7 +20,7 @@ from evaltrace.contract import Contract
 from evaltrace.server import _otlp_grpc, _otlp_http
 from evaltrace.server._intake import Intake
 from evaltrace.server._serve_options import GRPC_PORT, Options
-from evaltrace.server._traces import Traces, Waits
+from evaltrace.server._trace_buffer import Traces, Waits
 
 Say = Callable[[str], None]
 

@@ -9,7 +9,7 @@ from monitors_support import Scrape, graded, ref, shop
 from evaltrace._errors import InputError
 from evaltrace.monitors import _conversations
 from evaltrace.monitors._monitor import Monitor
-from evaltrace.monitors._store import Store
+from evaltrace.monitors._workers._store import Store
 from evaltrace.run import RunRef
 
 

@@ -13,8 +13,8 @@ from sdk_support import CARD, LITERAL
 from support import eventually, run_python
 
 import evaltrace
+from evaltrace._verify._receiver import Receiver
 from evaltrace.sdk import _otel_private, _worker
-from evaltrace.server._receiver import Receiver
 
 GAUGE = "evaltrace_unguarded_exporters"
 

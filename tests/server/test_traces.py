@@ -9,7 +9,7 @@ from evaltrace import _names
 from evaltrace._records import Log, Span
 from evaltrace.contract import load
 from evaltrace.ingest._assemble import assemble
-from evaltrace.server._traces import Traces, Waits
+from evaltrace.server._trace_buffer import Traces, Waits
 
 LOCAL, REMOTE, UNSAID = 0x100, 0x300, 0
 OPERATIONS = {"agent": "invoke_agent", "tool": "execute_tool"}

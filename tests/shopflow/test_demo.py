@@ -14,10 +14,10 @@ import evaltrace
 from evaltrace._demo import _shopflow, _traffic
 from evaltrace._demo._tour import Tour
 from evaltrace._harness import _stubs
+from evaltrace._verify._receiver import Receiver
 from evaltrace.cli import _demo
 from evaltrace.redaction import Policy
 from evaltrace.sdk import _state
-from evaltrace.server._receiver import Receiver
 
 
 def test_the_demo_shows_it_all_and_leaves_nothing_behind(tmp_path):

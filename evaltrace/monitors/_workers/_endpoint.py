@@ -12,7 +12,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, MetricsHandler
 
 from evaltrace import _diagnostics
-from evaltrace.monitors._group import lock
+from evaltrace.monitors._workers._discovery import lock
 
 MAX_CONNECTIONS = 32
 

@@ -1,0 +1,1 @@
+"""How the worker processes of one server share their counts and one metrics port."""
