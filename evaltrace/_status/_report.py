@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from evaltrace._authoring._lint import lint
 from evaltrace._errors import InputError
 from evaltrace._evidence._artifacts import Inspected, inspect_artifacts
 from evaltrace._evidence._folder import check_schema, count, proof_folder
@@ -21,7 +22,6 @@ from evaltrace._status._runs import read_recordings
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
 from evaltrace.datasets._audit import Audit, audit, open_dataset
-from evaltrace.grading._lint import lint
 
 MAX_BYTES = 64 << 20
 OFFLINE = ("static_validation", "deterministic_tests", "fixture_coverage")

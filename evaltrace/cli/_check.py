@@ -36,8 +36,8 @@ def command(contract: "Contract", as_json: bool, strict: bool) -> None:
     """
     from dataclasses import asdict
 
+    from evaltrace._authoring._lint import lint
     from evaltrace.grading._grader import Grader
-    from evaltrace.grading._lint import lint
     from evaltrace.release._readiness import readiness
     from evaltrace.report._check import check_report, undecidable
 

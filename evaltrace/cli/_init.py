@@ -17,8 +17,8 @@ from evaltrace.cli._runs import files_argument, graded_runs
 @click.option("--feature", metavar="NAME", help="The feature's name. Default: the agent's.")
 def command(files: tuple[str, ...], out: str | None, feature: str | None) -> None:
     """Draft a contract from recorded traces, for a person to prune."""
+    from evaltrace._authoring._draft import Draft
     from evaltrace.contract import load
-    from evaltrace.grading._draft import Draft
 
     if out and Path(out).is_file():
         raise InputError("it exists, and a draft never replaces a file.", "Choose another name, or delete it.", out)

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from evaltrace.grading._mutate import FATES
+from evaltrace._authoring._mutate import FATES
 from evaltrace.grading._scene import plural
 from evaltrace.report._terminal import Printable, one_line, table
 

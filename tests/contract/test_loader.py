@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, shared
 
+from evaltrace._authoring._lint import SEVERITIES
 from evaltrace._errors import ContractError
 from evaltrace.contract import Contract, load
 from evaltrace.contract._graph import GraphEdge, Node
-from evaltrace.grading._lint import SEVERITIES
 
 GOOD = """\
 feature: café

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from evaltrace._authoring._mutate_operators import OPERATORS
 from evaltrace.contract._contract import Contract
 from evaltrace.grading._grader import Grader
-from evaltrace.grading._mutate_operators import OPERATORS
 from evaltrace.grading._sessions import conversation_of, too_long
 from evaltrace.run import Graded, Run
 
