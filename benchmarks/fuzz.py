@@ -20,9 +20,9 @@ with atheris.instrument_imports(include=["evaltrace"]):
     from evaltrace.exporters._json import encode_line
     from evaltrace.exporters._protobuf import encode
     from evaltrace.grading._grader import Grader
-    from evaltrace.ingest._assemble import assemble
+    from evaltrace.ingest._assembly._assemble import assemble
+    from evaltrace.ingest._formats._transcripts import Transcripts
     from evaltrace.ingest._streams import read_pieces
-    from evaltrace.ingest._transcripts import Transcripts
     from evaltrace.redaction import Filter
 
 LITERAL = "SYNTHETIC_CARD_SENTINEL"

@@ -19,7 +19,7 @@ from evaltrace.contract import load
 from evaltrace.exporters._json import encode_line
 from evaltrace.grading import Grader
 from evaltrace.ingest import read_runs
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._assemble import assemble
 
 TOOLS = ["get_user", "get_order", "policy_lookup", "policy_lookup", "handoff_request"]
 SCOPE = Scope("benchmark")

@@ -11,8 +11,8 @@ from evaltrace.contract import load
 from evaltrace.exporters._json import encode_line
 from evaltrace.grading import Grader
 from evaltrace.ingest import read_runs
-from evaltrace.ingest._annotate import annotate, annotate_run
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._annotate import annotate, annotate_run
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.redaction import Filter
 
 EPOCH = 1_750_000_000

@@ -23,7 +23,7 @@ from evaltrace.datasets._manifest import Outcome, worst
 from evaltrace.datasets._read import read_cases
 from evaltrace.grading._coverage import Coverage, Kind
 from evaltrace.grading._grader import Grader
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.monitors._drift import Comparison, compare
 from evaltrace.monitors._labels import Labels
 from evaltrace.monitors._tally import profile_of

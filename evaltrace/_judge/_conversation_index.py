@@ -13,7 +13,7 @@ from evaltrace._judge._results import online_doubts
 from evaltrace._records import Span
 from evaltrace.contract import Contract
 from evaltrace.grading._sessions import conversation_of
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.ingest._files import STDIN, read_records
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory

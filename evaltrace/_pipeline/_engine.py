@@ -17,8 +17,8 @@ from evaltrace.exporters._base import Destination
 from evaltrace.exporters._outbox import Outbox
 from evaltrace.grading._grader import Grader
 from evaltrace.grading._sessions import Sessions
-from evaltrace.ingest._annotate import annotate
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._annotate import annotate
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.monitors._monitor import Monitor
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory

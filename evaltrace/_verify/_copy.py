@@ -10,8 +10,8 @@ from evaltrace.contract import Contract
 from evaltrace.exporters._base import by_signal
 from evaltrace.exporters._json import encode_line
 from evaltrace.grading._grader import Grader
-from evaltrace.ingest._annotate import annotate, annotate_run
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._annotate import annotate, annotate_run
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.redaction import Filter
 
 

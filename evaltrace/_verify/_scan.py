@@ -17,8 +17,8 @@ from typing import IO
 from evaltrace._errors import InputError
 from evaltrace._files import encoding_of, file_error
 from evaltrace._verify._findings import Findings, in_bytes, in_records
+from evaltrace.ingest._formats._transcripts import Transcripts
 from evaltrace.ingest._streams import read_pieces
-from evaltrace.ingest._transcripts import Transcripts
 from evaltrace.redaction import Filter, Policy
 
 _READ_BYTES = 256 << 10

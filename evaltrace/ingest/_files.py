@@ -13,11 +13,11 @@ from evaltrace._errors import InputError
 from evaltrace._files import StrPath, file_error
 from evaltrace._records import Record, Span
 from evaltrace.contract._contract import Contract
-from evaltrace.ingest._assemble import assemble
-from evaltrace.ingest._formats import OtherJson, Piece, Unknown
+from evaltrace.ingest._assembly._assemble import assemble
+from evaltrace.ingest._by_trace import Trace, Traces
+from evaltrace.ingest._formats._detect import OtherJson, Piece, Unknown
+from evaltrace.ingest._formats._transcripts import Transcripts
 from evaltrace.ingest._streams import read_pieces
-from evaltrace.ingest._traces import Trace, Traces
-from evaltrace.ingest._transcripts import Transcripts
 from evaltrace.run import Run
 
 STDIN = "-"

@@ -56,7 +56,7 @@ def decompress(body: bytes, content_encoding: str, max_bytes: int) -> bytes:
 
 
 def decode(signal: Signal, content_type: str, body: bytes) -> list[Record]:
-    from evaltrace.ingest._otlp import decode_json, decode_protobuf
+    from evaltrace.ingest._formats._otlp import decode_json, decode_protobuf
 
     try:
         if content_type == JSON:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from evaltrace.grading import Coverage, Grader
 from evaltrace.grading._coverage import KINDS, Kind
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.run import Run, Step
 
 

@@ -2,7 +2,7 @@ import pytest
 from grading_support import agent, contract_of, judge, ours, step, tool, trace, verdict
 
 from evaltrace.grading import Grader
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._assemble import assemble
 
 LOST = {"attributes": ours(steps=9)}
 GRAPH = {"graph": {"nodes": {"look": {"tier": "read"}, "write": {"tier": "execute"}, "route": {}, "vague": {}}}}

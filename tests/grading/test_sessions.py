@@ -5,7 +5,7 @@ from support import shared
 from evaltrace._digest import digest
 from evaltrace.grading import Grader
 from evaltrace.grading._sessions import MAX_RUNS, Sessions
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._assemble import assemble
 
 BEFORE = {"before": {"first": "look", "then": "pay"}, "scope": "session"}
 look, pay = tool("look", args={}), tool("pay", args={"amount": 5})

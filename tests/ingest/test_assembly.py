@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from evaltrace._errors import InputError
 from evaltrace._records import Event, Resource
 from evaltrace.grading import Grader
-from evaltrace.ingest._annotate import annotate
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._annotate import annotate
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.run import RunRef
 
 look, pay = tool("look"), tool("pay")

@@ -13,9 +13,9 @@ from support import cli
 from evaltrace._errors import InputError
 from evaltrace.exporters._json import encode_line
 from evaltrace.exporters._protobuf import encode
-from evaltrace.ingest import _streams, _traces, read_runs
+from evaltrace.ingest import _by_trace, _streams, read_runs
 from evaltrace.ingest._files import Skipped
-from evaltrace.ingest._otlp import decode_json, decode_protobuf
+from evaltrace.ingest._formats._otlp import decode_json, decode_protobuf
 
 ANY = contract_of()
 SPANS = trace(agent(tool("look", args={"q": "café"}, error=True), tool("pay"), attributes={"evaltrace.steps": 2}))
@@ -204,7 +204,7 @@ def test_spilling_to_disk_changes_nothing_and_progress_reaches_the_end(monkeypat
     traces = [trace(agent(tool("look"), tool("pay")), start=100 - number) for number in range(100)]
     file = write([span for spans in zip(*traces, strict=True) for span in spans])
     in_memory, progress = list(read_runs(file, ANY)), []
-    monkeypatch.setattr(_traces, "MAX_HELD_BYTES", 20_000)
+    monkeypatch.setattr(_by_trace, "MAX_HELD_BYTES", 20_000)
     assert list(read_runs(file, ANY, on_progress=lambda *now: progress.append(now))) == in_memory
     assert [path(run) for run in in_memory] == [["look", "pay"]] * 100
     assert progress == sorted(progress)

@@ -12,7 +12,7 @@ from support import shared
 from evaltrace.contract import load
 from evaltrace.grading import Coverage
 from evaltrace.ingest import read_runs
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.ingest._files import read_records
 
 SAMPLES = Path(__file__).parent / "samples"

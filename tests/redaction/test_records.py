@@ -18,7 +18,7 @@ import evaltrace
 from evaltrace._pipeline import _probe
 from evaltrace._records import Event, Link, Log, Resource, Scope, Span
 from evaltrace.exporters._protobuf import encode
-from evaltrace.ingest._otlp import decode_protobuf
+from evaltrace.ingest._formats._otlp import decode_protobuf
 from evaltrace.redaction import Filter, LoggingFilter, Policy, _walker, structlog_processor
 
 FILTER = Filter(Policy(**REDACTION))

@@ -8,7 +8,7 @@ import pytest
 from evaltrace import _names
 from evaltrace._records import Log, Span
 from evaltrace.contract import load
-from evaltrace.ingest._assemble import assemble
+from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.server._trace_buffer import Traces, Waits
 
 LOCAL, REMOTE, UNSAID = 0x100, 0x300, 0

@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from evaltrace._records import STATUS_ERROR, STATUS_OK, Attributes, Event, Link, Record, Span
-from evaltrace.ingest._ids import SPAN, TRACE, optional_id, required_id
-from evaltrace.ingest._json import without_nulls, wrong_shape
-from evaltrace.ingest._origins import shared_resource, shared_scope
+from evaltrace.ingest._formats._ids import SPAN, TRACE, optional_id, required_id
+from evaltrace.ingest._formats._json import without_nulls, wrong_shape
+from evaltrace.ingest._formats._origins import shared_resource, shared_scope
 
 _KINDS = {"server": 2, "client": 3, "producer": 4, "consumer": 5}
 _Microseconds = Annotated[int, Meta(ge=0, lt=1 << 53)]

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct, field
 
 from evaltrace._records import Event, Record, Span
-from evaltrace.ingest._ids import SPAN, TRACE, optional_id, required_id
-from evaltrace.ingest._json import without_nulls, wrong_shape
-from evaltrace.ingest._origins import shared_resource
+from evaltrace.ingest._formats._ids import SPAN, TRACE, optional_id, required_id
+from evaltrace.ingest._formats._json import without_nulls, wrong_shape
+from evaltrace.ingest._formats._origins import shared_resource
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _KINDS = {"SpanKind.SERVER": 2, "SpanKind.CLIENT": 3, "SpanKind.PRODUCER": 4, "SpanKind.CONSUMER": 5}

@@ -9,8 +9,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from evaltrace._errors import InputError
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
-from evaltrace.ingest._ids import SPAN, TRACE, bad_id
-from evaltrace.ingest._origins import shared_resource, shared_scope
+from evaltrace.ingest._formats._ids import SPAN, TRACE, bad_id
+from evaltrace.ingest._formats._origins import shared_resource, shared_scope
 
 
 def _value(value: Any) -> Any:

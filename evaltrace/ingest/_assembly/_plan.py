@@ -4,7 +4,7 @@ import functools
 
 from evaltrace.contract._contract import Contract
 from evaltrace.grading._recording import Labels, Recorder
-from evaltrace.ingest._sources import Sources
+from evaltrace.ingest._assembly._sources import Sources
 
 
 class Plan:

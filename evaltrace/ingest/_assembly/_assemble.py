@@ -11,13 +11,13 @@ from evaltrace.contract._contract import Contract
 from evaltrace.grading._checks import LABEL, PARTIAL, RESUMES
 from evaltrace.grading._content import MARKER
 from evaltrace.ingest import _dialects, _payloads
+from evaltrace.ingest._assembly._parts import Parts
+from evaltrace.ingest._assembly._plan import Plan, plan_for
+from evaltrace.ingest._assembly._sources import ANSWERS
+from evaltrace.ingest._assembly._steps import recorded_checks
+from evaltrace.ingest._assembly._trees import Trace, Tree
+from evaltrace.ingest._assembly._usage import total_usage
 from evaltrace.ingest._dialects import flag, number, text
-from evaltrace.ingest._parts import Parts
-from evaltrace.ingest._plan import Plan, plan_for
-from evaltrace.ingest._sources import ANSWERS
-from evaltrace.ingest._steps import recorded_checks
-from evaltrace.ingest._trees import Trace, Tree
-from evaltrace.ingest._usage import total_usage
 from evaltrace.run import Answer, Completeness, Run, RunRef
 
 _EXHAUSTED = ("GraphRecursionError", "UsageLimitExceeded", "MaxTurnsExceeded", "LlmCallsLimitExceededError")

@@ -5,9 +5,9 @@ from typing import Any
 
 from evaltrace._errors import InputError
 from evaltrace._records import Record
-from evaltrace.ingest import _console, _jaeger, _otlp
+from evaltrace.ingest._formats import _console, _jaeger, _otlp
+from evaltrace.ingest._formats._transcripts import MESSAGE_KEYS, Transcripts
 from evaltrace.ingest._messages import is_message
-from evaltrace.ingest._transcripts import MESSAGE_KEYS, Transcripts
 
 KNOWN = "Give OTLP (JSON, JSON lines or protobuf), a Jaeger or Tempo export, or chat transcripts."
 _OTLP_KEYS = ("resourceSpans", "batches", "resourceLogs", "resourceMetrics")

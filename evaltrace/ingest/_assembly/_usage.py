@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from evaltrace._names import SCOPE
 from evaltrace._records import STATUS_ERROR, Span
+from evaltrace.ingest._assembly._duplicates import enclosed_pairs
 from evaltrace.ingest._dialects import Role, usage
-from evaltrace.ingest._doubles import enclosed_pairs
 
 Usage = tuple[int | None, int | None, float | None]
 

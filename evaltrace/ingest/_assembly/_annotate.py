@@ -8,9 +8,9 @@ from evaltrace._records import Attributes, Span
 from evaltrace.contract._contract import Contract
 from evaltrace.grading._content import MARKER, is_clean
 from evaltrace.ingest import _dialects
-from evaltrace.ingest._plan import Plan, plan_for
-from evaltrace.ingest._sources import Found
-from evaltrace.ingest._steps import approved_digest, is_plain_call, paused_calls, recorded_checks, step_of
+from evaltrace.ingest._assembly._plan import Plan, plan_for
+from evaltrace.ingest._assembly._sources import Found
+from evaltrace.ingest._assembly._steps import approved_digest, is_plain_call, paused_calls, recorded_checks, step_of
 from evaltrace.run import Graded
 
 

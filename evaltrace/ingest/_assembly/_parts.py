@@ -9,12 +9,12 @@ from evaltrace._records import STATUS_ERROR, Span
 from evaltrace.grading._content import is_clean
 from evaltrace.grading._sessions import without_resumed
 from evaltrace.ingest import _dialects
+from evaltrace.ingest._assembly._duplicates import without_doubles
+from evaltrace.ingest._assembly._plan import Plan
+from evaltrace.ingest._assembly._sources import Found
+from evaltrace.ingest._assembly._steps import decisions, paused_calls, step_of
+from evaltrace.ingest._assembly._trees import Trace, Tree
 from evaltrace.ingest._dialects import text
-from evaltrace.ingest._doubles import without_doubles
-from evaltrace.ingest._plan import Plan
-from evaltrace.ingest._sources import Found
-from evaltrace.ingest._steps import decisions, paused_calls, step_of
-from evaltrace.ingest._trees import Trace, Tree
 from evaltrace.run import Approval, Step
 
 _EVIDENCE = frozenset((names.RETRIEVED, names.CITED, names.ABSTAINED))

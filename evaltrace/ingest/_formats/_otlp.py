@@ -8,10 +8,10 @@ import msgspec
 
 from evaltrace._errors import InputError
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
-from evaltrace.ingest import _wire as wire
-from evaltrace.ingest._ids import SPAN, TRACE, optional_id, required_id
-from evaltrace.ingest._json import MAX_DEPTH, documents, too_deep, without_nulls, wrong_shape
-from evaltrace.ingest._origins import shared_resource, shared_scope
+from evaltrace.ingest._formats import _otlp_json as wire
+from evaltrace.ingest._formats._ids import SPAN, TRACE, optional_id, required_id
+from evaltrace.ingest._formats._json import MAX_DEPTH, documents, too_deep, without_nulls, wrong_shape
+from evaltrace.ingest._formats._origins import shared_resource, shared_scope
 
 _KINDS = {"INTERNAL": 1, "SERVER": 2, "CLIENT": 3, "PRODUCER": 4, "CONSUMER": 5}
 _STATUSES = {"OK": 1, "ERROR": 2}
@@ -171,6 +171,6 @@ def decode_json(data: bytes) -> list[Record]:
 
 
 def decode_protobuf(data: bytes, signal: Literal["traces", "logs"] = "traces") -> list[Record]:
-    from evaltrace.ingest import _protobuf
+    from evaltrace.ingest._formats import _otlp_protobuf
 
-    return _protobuf.decode_logs(data) if signal == "logs" else _protobuf.decode_traces(data)
+    return _otlp_protobuf.decode_logs(data) if signal == "logs" else _otlp_protobuf.decode_traces(data)

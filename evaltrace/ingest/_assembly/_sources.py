@@ -10,7 +10,7 @@ from evaltrace.contract._contract import Contract
 from evaltrace.contract._evidence import Evidence, Source
 from evaltrace.grading._content import MARKER, check_key, is_clean, parse, regex, text_of, value_of
 from evaltrace.ingest import _dialects
-from evaltrace.ingest._steps import strings
+from evaltrace.ingest._assembly._steps import strings
 from evaltrace.run import Answer, Step
 
 ANSWERS: dict[str | None, Answer] = {answer: answer for answer in get_args(Answer)}
