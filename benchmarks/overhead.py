@@ -271,7 +271,8 @@ def profile(load: str, loads: dict[str, list[list[Call]]]) -> None:
     import pstats
 
     from evaltrace._verify._receiver import Receiver
-    from evaltrace.sdk import _state, _worker
+    from evaltrace.sdk import _state
+    from evaltrace.sdk._collect import _worker
 
     profiler, drain = cProfile.Profile(time.thread_time), _worker.Worker.drain
     with Receiver() as receiver:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
         stop,
         usage,
     )
-    from evaltrace.sdk._protect import protect
+    from evaltrace.sdk._otel._protect import protect
     from evaltrace.sdk._setup import configure, flush, shutdown
     from evaltrace.sdk._shadow import shadow
 

@@ -27,7 +27,7 @@ from evaltrace._verify._scan import Search
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter
 from evaltrace.redaction._hits import marker
-from evaltrace.sdk._witness import ENDPOINT_VARIABLE, FOLDER_VARIABLE
+from evaltrace.sdk._collect._verify_report import ENDPOINT_VARIABLE, FOLDER_VARIABLE
 
 SCHEMA = 1
 _GRACE_SECONDS = 10

@@ -19,7 +19,7 @@ from evaltrace._records import Attributes, Event
 from evaltrace.redaction._hits import marker
 from evaltrace.redaction._values import Cut
 from evaltrace.sdk import _state, _threads
-from evaltrace.sdk._groups import Group
+from evaltrace.sdk._collect._open_run import Group
 from evaltrace.sdk._snapshot import MAX_BYTES, snapshot, take_aside
 from evaltrace.sdk._spec import Spec
 

@@ -18,7 +18,7 @@ from evaltrace.grading._grader import Grader
 from evaltrace.run import Approval
 from evaltrace.sdk import _state
 from evaltrace.sdk._call import Call, executor_digest
-from evaltrace.sdk._groups import Group
+from evaltrace.sdk._collect._open_run import Group
 from evaltrace.sdk._snapshot import is_whole, snapshot
 
 MAX_SESSIONS, MAX_APPROVALS = 10_000, 256

@@ -9,7 +9,7 @@ from evaltrace import _names
 from evaltrace.sdk import _state
 
 if TYPE_CHECKING:
-    from evaltrace.sdk._groups import Group
+    from evaltrace.sdk._collect._open_run import Group
 
 P = ParamSpec("P")
 MAX_IDS = 10_000

@@ -17,16 +17,16 @@ from evaltrace._records import Attributes, Scope, Span
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Decision, RunRef
 from evaltrace.sdk import _state, _threads
-from evaltrace.sdk._bridge import SpanBridge
 from evaltrace.sdk._call import Call
-from evaltrace.sdk._convert import SAMPLED
-from evaltrace.sdk._delivery import Delivery
+from evaltrace.sdk._collect._delivery import Delivery
+from evaltrace.sdk._collect._open_run import Group
+from evaltrace.sdk._collect._thread import Pump
+from evaltrace.sdk._collect._verify_report import Witness
 from evaltrace.sdk._enforce import Enforcer
-from evaltrace.sdk._groups import Group
-from evaltrace.sdk._pump import Pump
+from evaltrace.sdk._otel._bridge import SpanBridge
+from evaltrace.sdk._otel._convert import SAMPLED
 from evaltrace.sdk._spec import Spec
 from evaltrace.sdk._stream import Stream
-from evaltrace.sdk._witness import Witness
 
 _SCOPE = Scope(_names.SCOPE)
 _ids = random.SystemRandom()

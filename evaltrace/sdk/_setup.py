@@ -14,9 +14,11 @@ from evaltrace.exporters import _destinations
 from evaltrace.exporters._base import Destination
 from evaltrace.grading._grader import Grader
 from evaltrace.redaction._logging import use_by_default
-from evaltrace.sdk import _exits, _providers, _state, _threads, _witness
-from evaltrace.sdk._bridge import LogBridge, Mode, SpanBridge
-from evaltrace.sdk._delivery import Delivery
+from evaltrace.sdk import _exits, _state, _threads
+from evaltrace.sdk._collect import _verify_report
+from evaltrace.sdk._collect._delivery import Delivery
+from evaltrace.sdk._otel import _providers
+from evaltrace.sdk._otel._bridge import LogBridge, Mode, SpanBridge
 from evaltrace.sdk._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -84,7 +86,7 @@ def configure(
         _diagnostics.filter_with(engine.filter.text)
         if bypasses:
             _diagnostics.warn("these see telemetry that has not been redacted", exporters=bypasses)
-        folder = os.environ.get(_witness.FOLDER_VARIABLE)
+        folder = os.environ.get(_verify_report.FOLDER_VARIABLE)
         delivery = Delivery(
             engine=engine,
             bridges=(spans, logs) if logs else (spans,),
@@ -92,7 +94,7 @@ def configure(
             from_environment=chosen is None and not folder,  # Under `verify`, twice is better than never.
             strangers=bypasses,
         )
-        witness = _witness.Witness(loaded, folder) if folder else None
+        witness = _verify_report.Witness(loaded, folder) if folder else None
         runtime = _state.runtime = Runtime(delivery, provider, spans, follow_threads=follow_threads, witness=witness)
         use_by_default(engine.filter, lambda: current.memory() if (current := _state.runtime) else None)
         _exits.watch()
@@ -120,7 +122,7 @@ def _destinations_for(chosen: list[object] | None, spans: SpanBridge, logs: LogB
     if chosen is None:
         return _destinations.from_environment() if spans.exporters() or spans.guarded else _destinations.resolve(None)
     # `verify` reads what arrives at its receiver, which an app that names its own exporters would never reach.
-    receiver = os.environ.get(_witness.ENDPOINT_VARIABLE)
+    receiver = os.environ.get(_verify_report.ENDPOINT_VARIABLE)
     fresh = [item for item in chosen if not any(item is exporter for exporter in theirs)]
     return _destinations.resolve([*fresh, receiver] if receiver else fresh)
 

@@ -13,7 +13,7 @@ from evaltrace.sdk import _state
 
 if TYPE_CHECKING:
     from evaltrace.sdk._call import Call
-    from evaltrace.sdk._groups import Group
+    from evaltrace.sdk._collect._open_run import Group
     from evaltrace.sdk._intercept import Interception
 
 _ORIGIN = "_evaltrace_origin"

@@ -18,7 +18,7 @@ from sdk_support import CARD, LITERAL
 import evaltrace
 from evaltrace.exporters._stock import logs_module
 from evaltrace.redaction import Filter, _chunks, _decoding, _scanner, _values, _walker
-from evaltrace.sdk import _convert, _otel_private
+from evaltrace.sdk._otel import _convert, _private
 
 LIMIT = 300
 CHANNELS = {}
@@ -300,7 +300,7 @@ def test_switching_a_protection_off_makes_its_channel_leak(app, protection):
 
 
 def test_switching_the_guard_off_makes_the_apps_exporter_leak(app):
-    with mock.patch.object(_otel_private, "processors", lambda provider, signal: None):
+    with mock.patch.object(_private, "processors", lambda provider, signal: None):
         assert leaks(app, "attribute_value", CARD, "the app's exporter")
 
 

@@ -14,7 +14,8 @@ from support import eventually, run_python
 
 import evaltrace
 from evaltrace._verify._receiver import Receiver
-from evaltrace.sdk import _otel_private, _worker
+from evaltrace.sdk._collect import _worker
+from evaltrace.sdk._otel import _private
 
 GAUGE = "evaltrace_unguarded_exporters"
 
@@ -160,10 +161,10 @@ def test_a_tracer_made_before_we_joined_counts_what_its_sampler_drops(app):
 
 def test_the_private_state_that_we_rely_on_is_where_we_expect():
     provider, _ = provider_with()
-    assert [type(p) for p in _otel_private.processors(provider, "traces")] == [SimpleSpanProcessor]
-    assert _otel_private.length_limits(provider) == frozenset()
-    assert _otel_private.replace_sampler(provider, sampling.ALWAYS_ON)
-    assert _otel_private.processors(object(), "traces") is _otel_private.length_limits(object()) is None
+    assert [type(p) for p in _private.processors(provider, "traces")] == [SimpleSpanProcessor]
+    assert _private.length_limits(provider) == frozenset()
+    assert _private.replace_sampler(provider, sampling.ALWAYS_ON)
+    assert _private.processors(object(), "traces") is _private.length_limits(object()) is None
 
 
 def test_a_bad_second_configure_leaves_the_first_running(app):

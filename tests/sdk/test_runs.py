@@ -13,7 +13,8 @@ import evaltrace
 from evaltrace.contract import load
 from evaltrace.grading._grader import Grader
 from evaltrace.ingest._files import read_runs
-from evaltrace.sdk import _state, _tracker, _worker
+from evaltrace.sdk import _state
+from evaltrace.sdk._collect import _tracker, _worker
 
 RUBRIC = {
     "no_refund": {"never": "refund", "hard": True},

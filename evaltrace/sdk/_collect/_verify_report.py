@@ -16,7 +16,7 @@ from evaltrace._records import Record
 from evaltrace.contract import Contract
 from evaltrace.exporters._stock import logs_module
 from evaltrace.redaction import Filter
-from evaltrace.sdk import _otel_private, _providers
+from evaltrace.sdk._otel import _private, _providers
 
 FOLDER_VARIABLE, ENDPOINT_VARIABLE = "EVALTRACE_VERIFY_FOLDER", "EVALTRACE_VERIFY_ENDPOINT"
 
@@ -37,7 +37,7 @@ class Witness:
             others = [
                 name
                 for kind, signal in kinds.items()
-                for provider in _otel_private.every_provider((kind,))
+                for provider in _private.every_provider((kind,))
                 for name in _providers.strangers(provider, signal)  # type: ignore[arg-type]
             ]
             report = {

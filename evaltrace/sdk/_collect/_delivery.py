@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from evaltrace._pipeline._engine import Engine
 from evaltrace._records import Record
 from evaltrace.exporters._base import by_signal
-from evaltrace.sdk._bridge import LogBridge, SpanBridge
-from evaltrace.sdk._convert import within_limit
-from evaltrace.sdk._protect import without_literals
-from evaltrace.sdk._providers import late_strangers
+from evaltrace.sdk._otel._bridge import LogBridge, SpanBridge
+from evaltrace.sdk._otel._convert import within_limit
+from evaltrace.sdk._otel._protect import without_literals
+from evaltrace.sdk._otel._providers import late_strangers
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

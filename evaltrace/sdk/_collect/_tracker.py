@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from evaltrace import _diagnostics
 from evaltrace._records import Record
 from evaltrace.sdk._call import Call
-from evaltrace.sdk._convert import SAMPLED, Converter
-from evaltrace.sdk._groups import Group, may_be_a_run
+from evaltrace.sdk._collect._open_run import Group, may_be_a_run
+from evaltrace.sdk._otel._convert import SAMPLED, Converter
 
 MAX_BYTES = 64 << 20
 MAX_TRACKED_SPANS = 200_000

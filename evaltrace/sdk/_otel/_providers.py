@@ -10,8 +10,8 @@ from evaltrace import _diagnostics
 from evaltrace._errors import InputError
 from evaltrace.exporters._base import Signal
 from evaltrace.exporters._stock import logs_module
-from evaltrace.sdk import _otel_private
-from evaltrace.sdk._bridge import LogBridge, Mode, SpanBridge, bypasses
+from evaltrace.sdk._otel import _private
+from evaltrace.sdk._otel._bridge import LogBridge, Mode, SpanBridge, bypasses
 
 B = TypeVar("B", SpanBridge, LogBridge)
 _UNLIMITED = SpanLimits.UNSET
@@ -94,7 +94,7 @@ def tracer_provider(given: Any) -> tuple[TracerProvider, list[str]]:
     chosen = current if given is None else _unwrapped(given, TracerProvider)
     if isinstance(chosen, trace.ProxyTracerProvider):
         trace.set_tracer_provider(chosen := _new_tracer_provider())
-        _otel_private.on_second_global_provider(_warn_of_second_provider)
+        _private.on_second_global_provider(_warn_of_second_provider)
         return chosen, []
     if not isinstance(chosen, TracerProvider):
         harmless = isinstance(chosen, trace.NoOpTracerProvider)
@@ -117,7 +117,7 @@ def logger_provider(given: Any) -> Any:
 
 def strangers(provider: Any, signal: Signal) -> list[str]:
     """What on this provider is not behind the filter."""
-    found = _otel_private.processors(provider, signal) or ()
+    found = _private.processors(provider, signal) or ()
     return [name for one in found if not isinstance(one, SpanBridge | LogBridge) for name in bypasses(one)]
 
 
@@ -137,7 +137,5 @@ def count_unsampled(provider: TracerProvider) -> None:
     sampler = provider.sampler
     if provider in _made:  # The environment may have changed since an earlier `configure`.
         sampler = TracerProvider(resource=provider.resource, shutdown_on_exit=False).sampler
-    if not isinstance(sampler, RecordingSampler) and not _otel_private.replace_sampler(
-        provider, RecordingSampler(sampler)
-    ):
+    if not isinstance(sampler, RecordingSampler) and not _private.replace_sampler(provider, RecordingSampler(sampler)):
         _diagnostics.warn("tracers made before configure() keep their sampler, so runs that it drops are not counted")

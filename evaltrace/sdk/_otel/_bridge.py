@@ -12,9 +12,10 @@ from evaltrace._records import Record, Span
 from evaltrace.exporters._base import Signal
 from evaltrace.exporters._settings import variable
 from evaltrace.exporters._stock import to_log_record, to_readable_span
-from evaltrace.sdk import _otel_private, _state
-from evaltrace.sdk._convert import Converter
-from evaltrace.sdk._protect import Protected, filter_in_place, outgoing
+from evaltrace.sdk import _state
+from evaltrace.sdk._otel import _private
+from evaltrace.sdk._otel._convert import Converter
+from evaltrace.sdk._otel._protect import Protected, filter_in_place, outgoing
 
 Mode = Literal["guard", "warn", "error"]
 SUPPRESSED = "suppress_instrumentation"  # The context key under which exporters do their own I/O.
@@ -37,7 +38,7 @@ def _follows_environment(exporter: Any, signal: Signal) -> bool:
     exporter = exporter.wrapped if isinstance(exporter, Protected) else exporter
     if "otlp" not in type(exporter).__name__.lower():
         return False
-    theirs, named = _otel_private.endpoint_of(exporter), variable(signal, "ENDPOINT") or "localhost"
+    theirs, named = _private.endpoint_of(exporter), variable(signal, "ENDPOINT") or "localhost"
     return not theirs or named.rpartition("://")[2].partition("/")[0] in theirs
 
 
@@ -55,19 +56,19 @@ class _Bridge:
         self.alone = False  # The provider is ours, and has no other processor.
         self.unguarded: list[str] = []
         self._left: tuple[Any, ...] = ()
-        self._listable = _otel_private.processors(provider, self.signal) is not None
+        self._listable = _private.processors(provider, self.signal) is not None
         if not self._listable:
             (provider.add_span_processor if self.signal == "traces" else provider.add_log_record_processor)(self)
 
     def arrange(self, mode: Mode, service_name: str) -> None:
         provider = self._provider()
-        limits = _otel_private.length_limits(provider)
+        limits = _private.length_limits(provider)
         if limits is None:
             _diagnostics.warn(
                 "cannot read the provider's length limits, so a value that it cuts may leak half a secret"
             )
         self.mode, self.converter = mode, Converter(limits or frozenset(), service_name if self.ours else None)
-        others = [p for p in _otel_private.processors(provider, self.signal) or () if p is not self]
+        others = [p for p in _private.processors(provider, self.signal) or () if p is not self]
         self._place([*self.guarded, *others])
 
     def _place(self, processors: Sequence[Any]) -> None:
@@ -79,7 +80,7 @@ class _Bridge:
         self.inline = any(kind.__name__.startswith("Simple") for one in self.guarded for kind in type(one).__mro__)
         self.otlp = any(_follows_environment(exporter, self.signal) for exporter in self.exporters())
         if self._listable:
-            _otel_private.set_processors(self._provider(), self.signal, (self, *self._left), self._add)
+            _private.set_processors(self._provider(), self.signal, (self, *self._left), self._add)
         if self.unguarded:
             _diagnostics.warn("these see telemetry that has not been redacted", exporters=self.unguarded)
 
@@ -97,7 +98,7 @@ class _Bridge:
 
     @property
     def installed(self) -> bool:
-        return not self._listable or self in (_otel_private.processors(self._provider(), self.signal) or ())
+        return not self._listable or self in (_private.processors(self._provider(), self.signal) or ())
 
     def _each(self, action: Callable[[Any], object], doing: str) -> bool:
         succeeded = True

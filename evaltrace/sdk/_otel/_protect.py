@@ -12,7 +12,7 @@ from evaltrace.exporters._stock import _to_readable_log, to_readable_span
 from evaltrace.redaction import Filter
 from evaltrace.redaction._logging import default_filter
 from evaltrace.sdk import _state
-from evaltrace.sdk._convert import Converter
+from evaltrace.sdk._otel._convert import Converter
 
 E = TypeVar("E")
 

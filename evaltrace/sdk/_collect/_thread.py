@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from evaltrace import _diagnostics
 from evaltrace._pipeline._engine import Engine
-from evaltrace.sdk._delivery import Delivery
-from evaltrace.sdk._tracker import Tracker
-from evaltrace.sdk._witness import Witness
-from evaltrace.sdk._worker import Worker
+from evaltrace.sdk._collect._delivery import Delivery
+from evaltrace.sdk._collect._tracker import Tracker
+from evaltrace.sdk._collect._verify_report import Witness
+from evaltrace.sdk._collect._worker import Worker
 
 _PAUSE_SECONDS, _TICK_SECONDS, _INLINE_SECONDS = 0.25, 1, 5
 

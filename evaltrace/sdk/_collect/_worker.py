@@ -10,10 +10,10 @@ from evaltrace._pipeline._engine import Engine
 from evaltrace._records import Log, Record, Span
 from evaltrace.ingest._dialects import role
 from evaltrace.run import Graded
-from evaltrace.sdk._convert import SAMPLED
-from evaltrace.sdk._groups import Group
-from evaltrace.sdk._otel_private import attributes_of
-from evaltrace.sdk._tracker import MAX_BYTES, Item, Tracker
+from evaltrace.sdk._collect._open_run import Group
+from evaltrace.sdk._collect._tracker import MAX_BYTES, Item, Tracker
+from evaltrace.sdk._otel._convert import SAMPLED
+from evaltrace.sdk._otel._private import attributes_of
 
 HOLD_SECONDS = 10  # A run's spans wait this long for its end, so that one pass of the filter sees them all.
 HOLD_RECORDS = 512  # More at once could overflow the queue of one of the app's own processors.

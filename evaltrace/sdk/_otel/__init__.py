@@ -1,0 +1,1 @@
+"""Our place in the OpenTelemetry SDK: its providers, processors and exporters."""
