@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from evaltrace._content import MARKER
 from evaltrace._errors import InputError
+from evaltrace._text import plural
 from evaltrace.contract._graph import END, START
-from evaltrace.grading._content import MARKER
 from evaltrace.grading._reach import distances
-from evaltrace.grading._scene import plural
 from evaltrace.run import Edge, Graded
 
 MAX_NODES, MAX_EDGES = 500, 5000

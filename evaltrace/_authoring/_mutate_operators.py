@@ -5,11 +5,11 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from evaltrace._text import plural
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Selector
 from evaltrace.grading._checks import YES
 from evaltrace.grading._results import schema_checks, schema_steps
-from evaltrace.grading._scene import plural
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Run, Step
 

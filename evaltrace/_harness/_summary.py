@@ -17,9 +17,9 @@ from rich.text import Text
 from evaltrace._harness._agent import TimedOut
 from evaltrace._harness._bench import Played
 from evaltrace._harness._outputs import answer_of
+from evaltrace._text import plural
 from evaltrace.datasets._case import Case
 from evaltrace.datasets._manifest import CaseResult, Figure, Manifest, Trial, worst
-from evaltrace.grading._scene import plural
 from evaltrace.redaction import Filter
 from evaltrace.report._path import offending_index, open_rules, path_text
 

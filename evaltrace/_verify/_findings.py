@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from evaltrace import _names
+from evaltrace._content import MARKER
 from evaltrace._records import Record, Span
 from evaltrace.redaction import Filter
-from evaltrace.redaction._hits import MARKER_START, Hit, OverLimit, merged
+from evaltrace.redaction._hits import Hit, OverLimit, merged
 from evaltrace.redaction._scanner import Scanner
 
 CHUNK_BYTES = 1 << 20
@@ -88,7 +89,7 @@ def in_bytes(chunks: Iterable[bytes], scanner: Scanner, *, read_as_spans: bool =
 
 
 def _markers(value: Any) -> Counter[str]:
-    return Counter(part.partition("]")[0] for part in str(value).split(MARKER_START)[1:])
+    return Counter(part.partition("]")[0] for part in str(value).split(MARKER)[1:])
 
 
 def _differences(raw: Any, clean: Any, path: str) -> Iterator[tuple[str, str]]:

@@ -63,7 +63,7 @@ def check(
 
 
 def _describe(found: "Audit", recorded: int) -> None:
-    from evaltrace.grading._scene import plural
+    from evaltrace._text import plural
 
     def counts(numbers: dict[str, int]) -> str:
         return ", ".join(f"{number} {name}" for name, number in numbers.items()) or "none"
@@ -137,8 +137,8 @@ def add(run_id: str, files: tuple[str, ...], contract: "Contract", to: str, ledg
 @click.option("--out", metavar="FILE", required=True, help="A new .csv or .jsonl file.")
 def export(paths: tuple[str, ...], contract: "Contract | None", out: str) -> None:
     """Write the cases as CSV for a spreadsheet, or as JSON lines."""
+    from evaltrace._text import plural
     from evaltrace.datasets._audit import export_cases, open_dataset
-    from evaltrace.grading._scene import plural
 
     dataset = open_dataset(contract, paths)
     changed = export_cases(dataset, Path(out))

@@ -4,10 +4,10 @@ import math
 from collections.abc import Container, Iterable
 
 from evaltrace import _digest
+from evaltrace._content import MARKER, is_clean
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Selector
 from evaltrace.grading._checks import BARE, RESUMES, UNRUN
-from evaltrace.grading._content import MARKER, is_clean
 from evaltrace.grading._scene import Judge, Scene, unless_gap, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Approval, Run, Step, Verdict

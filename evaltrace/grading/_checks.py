@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
+from evaltrace._content import MALFORMED, MARKER, parse, text_of, value_of
 from evaltrace.contract._contract import Contract
-from evaltrace.grading._content import MALFORMED, MARKER, arguments_match, check_key, matches, parse, text_of, value_of
+from evaltrace.grading._matching import arguments_match, check_key, matches
 from evaltrace.run import Run
 
 if TYPE_CHECKING:

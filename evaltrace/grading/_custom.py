@@ -13,9 +13,10 @@ from typing import Any, get_args
 
 from msgspec import structs
 
+from evaltrace._content import MARKER
 from evaltrace._errors import ContractError
 from evaltrace.contract._contract import Contract
-from evaltrace.grading._content import MARKER, check_key
+from evaltrace.grading._matching import check_key
 from evaltrace.grading._scene import Judge, Scene, unless_gap
 from evaltrace.run import Result, Run, Step, Verdict
 

@@ -1,10 +1,10 @@
 """The rules about effects: idempotent and recovers."""
 
+from evaltrace._content import MARKER, parse, text_of
 from evaltrace._digest import digest, is_digest
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Recovers, Selector
 from evaltrace.grading._checks import KEYLESS, UNRUN
-from evaltrace.grading._content import MARKER, parse, text_of
 from evaltrace.grading._scene import Judge, Scene, unless_gap, unmet, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Run, Step, Verdict

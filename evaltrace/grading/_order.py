@@ -1,11 +1,12 @@
 """The rules about which steps occur, and in what order: declared, never, require, before and after."""
 
+from evaltrace._content import MARKER
+from evaltrace._text import plural
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._graph import edge_text
 from evaltrace.contract._rules import After, Before, Selector
-from evaltrace.grading._content import MARKER
 from evaltrace.grading._edges import declared_edges, edge_of, is_declared, links, when
-from evaltrace.grading._scene import Judge, Scene, plural, unless_gap, unmet, unreadable, verdict
+from evaltrace.grading._scene import Judge, Scene, unless_gap, unmet, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import joined
 from evaltrace.run import Step, Verdict

@@ -1,10 +1,11 @@
 """The rules about what a run cost and gave: budget, evidence, terminates, schema and no_sensitive."""
 
+from evaltrace._content import MARKER
+from evaltrace._text import plural
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Budget, Schema, Selector, Switch, Terminates
 from evaltrace.grading._checks import NO, PARTIAL, YES, Check, Part, Sensitive, schema_check
-from evaltrace.grading._content import MARKER
-from evaltrace.grading._scene import Judge, Scene, plural, unless_gap, unreadable, verdict
+from evaltrace.grading._scene import Judge, Scene, unless_gap, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Run, Step, Verdict
 

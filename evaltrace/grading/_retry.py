@@ -5,11 +5,11 @@ import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
+from evaltrace._content import MARKER, is_clean, parse, text_of
 from evaltrace._digest import canonical
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Retry
 from evaltrace.grading._approval import digest_of
-from evaltrace.grading._content import MARKER, is_clean, parse, text_of
 from evaltrace.grading._scene import Judge, Scene, unless_gap, verdict
 from evaltrace.run import Step, Verdict
 

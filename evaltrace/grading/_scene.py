@@ -43,7 +43,3 @@ def unmet(scene: Scene, reason: str, steps: Iterable[Step] = ()) -> Verdict:
     if scene.unfinished:
         return unless_gap(scene, verdict("not_run", f"{reason} so far, and {scene.unfinished}", steps))
     return unless_gap(scene, verdict("fail", reason, steps))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

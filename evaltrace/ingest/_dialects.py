@@ -5,8 +5,8 @@ import re
 from typing import Any, Literal
 
 from evaltrace import _names as names
+from evaltrace._content import MARKER, parse, text_of
 from evaltrace._records import STATUS_ERROR, Span
-from evaltrace.grading._content import MARKER, parse, text_of
 from evaltrace.run import Status
 
 Role = Literal["agent", "chain", "tool", "step", "model", "retriever", "approval", "other", "ignored"]

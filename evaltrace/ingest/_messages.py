@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from evaltrace._content import parse, text_of
 from evaltrace._errors import InputError
-from evaltrace.grading._content import parse, text_of
 
 _ERROR = re.compile(r"\s*(?:Error(?![a-z-])|(?:error|ERROR|[A-Z]\w{0,60}(?:Error|Exception)):|Traceback \(most recent)")
 _MAX_WAITING = 1000

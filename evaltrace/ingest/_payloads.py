@@ -3,8 +3,8 @@
 from typing import Any
 
 from evaltrace import _names as names
+from evaltrace._content import MALFORMED, parse, text_of
 from evaltrace._records import Span
-from evaltrace.grading._content import MALFORMED, parse, text_of
 from evaltrace.ingest._dialects import ADK_SCOPE, KIND, text
 from evaltrace.ingest._messages import words
 from evaltrace.run import Status

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-MARKER_START = "[REDACTED:"
+from evaltrace._content import MARKER
+
 _START = operator.attrgetter("start")
 
 
@@ -25,7 +26,7 @@ class OverLimit(Exception):
 
 
 def marker(detector: str) -> str:
-    return f"{MARKER_START}{detector}]"
+    return f"{MARKER}{detector}]"
 
 
 def merged(hits: Iterable[Hit]) -> list[Hit]:

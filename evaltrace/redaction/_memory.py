@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from evaltrace._content import MARKER
 from evaltrace.redaction._decoding import Unescaped
-from evaltrace.redaction._hits import MARKER_START, Hit, OverLimit, to_bytes
+from evaltrace.redaction._hits import Hit, OverLimit, to_bytes
 
 MAX_VALUES = 2000
 MAX_BYTES = 1 << 20
@@ -39,7 +40,7 @@ class Memory:
 
     def _add(self, value: bytes, detector: str) -> None:
         value = value.strip().lower()
-        if len(value) < MIN_LENGTH or value in self._values or value.startswith(MARKER_START.lower().encode()):
+        if len(value) < MIN_LENGTH or value in self._values or value.startswith(MARKER.lower().encode()):
             return
         if not self.full:
             self._values[value] = detector

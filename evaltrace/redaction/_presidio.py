@@ -4,8 +4,9 @@ import importlib.util
 import pathlib
 from collections.abc import Callable, Iterator
 
+from evaltrace._content import MARKER
 from evaltrace._errors import ContractError, suggest
-from evaltrace.redaction._hits import MARKER_START, Hit, OverLimit, to_bytes
+from evaltrace.redaction._hits import Hit, OverLimit, to_bytes
 from evaltrace.redaction._policy import Policy
 
 MAX_CHARACTERS = 100_000  # spaCy needs about 1 GB for a text of this length.
@@ -34,7 +35,7 @@ def entity_finder(policy: Policy, allows: Callable[[str], bool]) -> Callable[[st
             raise OverLimit("too_large")
         for found in analyzer.analyze(text, "en", entities=entities, score_threshold=_MIN_SCORE):
             value = text[found.start : found.end]
-            if not allows(value) and MARKER_START[1:-1] not in value:
+            if not allows(value) and MARKER[1:-1] not in value:
                 start = len(to_bytes(text[: found.start]))
                 yield Hit(start, start + len(to_bytes(value)), found.entity_type.lower())
 

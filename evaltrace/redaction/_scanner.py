@@ -9,11 +9,12 @@ from typing import Any
 
 import re2
 
+from evaltrace._content import MARKER
 from evaltrace.redaction import _decoding
 from evaltrace.redaction._decoding import Unescaped
 from evaltrace.redaction._detectors import DETECTORS, Detector
 from evaltrace.redaction._fields import Fields
-from evaltrace.redaction._hits import MARKER_START, Hit, OverLimit, marker, merged, to_bytes, to_text
+from evaltrace.redaction._hits import Hit, OverLimit, marker, merged, to_bytes, to_text
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._policy import BUILT_IN, Policy, compile_pattern, re2_options
 
@@ -26,7 +27,7 @@ Finder = Callable[[bytes], Iterable[Hit]]
 # The first places in the gate. RE2 reports its own failure as "no match", so one pattern always matches.
 _ALIVE, _ESCAPED, _BASE64, _FIRST_FINDER = range(4)
 _NOTHING = [_ALIVE]
-_MARKER = MARKER_START.encode()
+_MARKER = MARKER.encode()
 
 
 def _spellings(literal: str) -> Iterator[bytes]:

@@ -7,13 +7,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from evaltrace._text import figure, plural, some
 from evaltrace.contract import Contract
 from evaltrace.contract._conditions import Condition
 from evaltrace.contract._measures import Measure
 from evaltrace.contract._thresholds import Threshold, in_slice
 from evaltrace.release import _intervals
 from evaltrace.release._compare import Comparison, Estimate, estimate, unit_of
-from evaltrace.release._figures import count, figure, some
 from evaltrace.release._sample import Row, by_case, is_binary, value_of
 
 Decision = Literal["reject", "human_review", "block_release", "accept_for_canary"]
@@ -66,7 +66,7 @@ def hard_rules(contract: Contract, baseline: Sequence[Row], candidate: Sequence[
         # A run that is paused for approval has not yet had its chance to meet the rule.
         unknown = _with_verdict([row for row in candidate if row.run.status != "pending"], name, "not_run")
         unknown += _with_verdict(candidate, name, "needs_review")
-        total = count(len(candidate), "run")
+        total = plural(len(candidate), "run")
         if failed:
             before = f"the baseline fails {len(_with_verdict(baseline, name, 'fail'))} of {len(baseline)}"
             evidence = f"fails {len(failed)} of {total}; {before}"
@@ -83,7 +83,7 @@ def hard_rules(contract: Contract, baseline: Sequence[Row], candidate: Sequence[
 def soft_failures(contract: Contract, candidate: Sequence[Row]) -> list[str]:
     """Rules that are not hard block only when they regress, but a reader must see that they fail."""
     failed = {name: _with_verdict(candidate, name, "fail") for name, rule in contract.rubric.items() if not rule.hard}
-    return [f"{name} ({count(len(rows), 'run')})" for name, rows in failed.items() if rows]
+    return [f"{name} ({plural(len(rows), 'run')})" for name, rows in failed.items() if rows]
 
 
 def undecided_runs(contract: Contract, candidate: Sequence[Row]) -> Iterator[Check]:
@@ -95,10 +95,10 @@ def undecided_runs(contract: Contract, candidate: Sequence[Row]) -> Iterator[Che
         if not _with_verdict(candidate, name, "pass", "fail", "not_applicable"):
             unsure = _with_verdict(candidate, name, "needs_review", "not_run")
         if unsure:
-            evidence = f"undecided in {len(unsure)} of {count(len(candidate), 'run')}"
+            evidence = f"undecided in {len(unsure)} of {plural(len(candidate), 'run')}"
             yield Check(name=name, kind="evidence", verdict="needs_review", evidence=evidence, runs=examples(unsure))
     if gaps := [(row, row.run.gap or "") for row in candidate if row.run.completeness == "incomplete"]:
-        evidence = f"spans are missing from {len(gaps)} of {count(len(candidate), 'run')}"
+        evidence = f"spans are missing from {len(gaps)} of {plural(len(candidate), 'run')}"
         yield Check(
             name="whole traces", kind="evidence", verdict="needs_review", evidence=evidence, runs=examples(gaps)
         )
@@ -140,7 +140,7 @@ def _observe(condition: Condition, threshold: Threshold, measure: Measure, rows:
     if not runs:
         return None
     if condition.statistic == "count":
-        text = f"{sum(runs):g} in {count(len(runs), 'run')}"
+        text = f"{sum(runs):g} in {plural(len(runs), 'run')}"
         return Estimate(value=sum(runs), interval=None, cases=len(values), text=text)
     unit = unit_of(measure, binary=is_binary(measure, values) and threshold.quantile is None)
     if threshold.quantile is not None:
@@ -154,7 +154,7 @@ def _observe(condition: Condition, threshold: Threshold, measure: Measure, rows:
         value, interval = fmean(runs) if condition.key.endswith("_budget") else mean.value, mean.interval
         text = mean.text if unit == "rate" else f"mean {figure(value, unit)}"
     if f" of {len(values):,} (" not in text:
-        text += f" on {count(len(values), 'case')}"
+        text += f" on {plural(len(values), 'case')}"
     if interval:
         text += f", interval {figure(interval[0], unit)} to {figure(interval[1], unit)}"
     return Estimate(value=value, interval=interval, cases=len(values), text=text)
@@ -193,7 +193,7 @@ def threshold_check(condition: Condition, rows: Sequence[Row], *, suffix: str = 
     # More evidence could not bring a count back down.
     beyond_doubt = breached and condition.is_ceiling and condition.statistic == "count"
     if observed is None or (unknown and not beyond_doubt):
-        evidence = f"{measure.name} is unknown for {len(unknown) or len(rows)} of {count(len(rows), 'run')}"
+        evidence = f"{measure.name} is unknown for {len(unknown) or len(rows)} of {plural(len(rows), 'run')}"
         evidence += f"; the rest give {observed.text}" if observed else ""
         runs = examples((row, f"no {measure.name}") for row in unknown) if observed else ()
         return Check(name=name, kind=kind, verdict="needs_review", evidence=evidence, runs=runs)

@@ -6,9 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from evaltrace._text import figure
 from evaltrace.contract._measures import UNIT_OF, Measure
 from evaltrace.release import _intervals
-from evaltrace.release._figures import figure
 from evaltrace.release._sample import Row, by_case, case_means, is_binary
 
 # With fewer cases, even a change in every one of them happens by chance more than one time in twenty.

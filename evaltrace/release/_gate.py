@@ -9,13 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from evaltrace._judge._calibration import calibration
+from evaltrace._text import figure, plural, some
 from evaltrace.contract import Contract
 from evaltrace.contract._conditions import ROLLBACK, Condition, measures
 from evaltrace.contract._measures import Measure, rule_measure
 from evaltrace.release import _breakdown, _checks
 from evaltrace.release._checks import Check
 from evaltrace.release._compare import Comparison, compare
-from evaltrace.release._figures import count, figure, some
 from evaltrace.release._limitations import limitations
 from evaltrace.release._provenance import Side, bundle_difference, comparable
 from evaltrace.release._readiness import readiness
@@ -111,7 +111,7 @@ def _score_gaps(
             evidence = f"no run of the {'baseline' if after else 'candidate'} has {measure.name}"
         elif measure.kind == "score" and dropped:
             evidence = (
-                f"the candidate has no score for {count(len(dropped), 'case')} that the baseline has: {some(dropped)}"
+                f"the candidate has no score for {plural(len(dropped), 'case')} that the baseline has: {some(dropped)}"
             )
         else:
             continue
@@ -160,7 +160,7 @@ def gate(contract: Contract, baseline: Side, candidate: Side) -> dict[str, Any]:
             if comparison.difference and not hard and (comparison.regressed or name is None):
                 checks.append(_checks.regression_check(comparison, _lost(measure, before, after)))
     if held := [name for name in slices if not any(c.regressed for c in sliced if c.slice == name)]:
-        evidence = f"nothing regresses on {len(held)} of {count(len(slices), 'slice')}"
+        evidence = f"nothing regresses on {len(held)} of {plural(len(slices), 'slice')}"
         checks.append(Check(name="slices", kind="regression", verdict="pass", evidence=evidence))
 
     checks.sort(key=lambda check: (check.rank, check.verdict == "not_applicable"))

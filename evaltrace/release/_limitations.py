@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from evaltrace._text import plural, some
 from evaltrace.contract import Contract
 from evaltrace.contract._conditions import ROLLBACK, measures
 from evaltrace.release._checks import soft_failures, threshold_check
-from evaltrace.release._figures import count, some
 from evaltrace.release._provenance import BundleDifference, Side
 from evaltrace.release._readiness import Readiness
 
@@ -42,16 +42,16 @@ def _of_runs(contract: Contract, baseline: Side, candidate: Side) -> Iterator[st
         yield "The two sides share no case id, so they are compared as independent samples. Label each run's case."
     else:
         if extra := candidate.cases - baseline.cases:
-            yield f"Left out of the comparison: {count(len(extra), 'case')} that only the candidate ran."
+            yield f"Left out of the comparison: {plural(len(extra), 'case')} that only the candidate ran."
         if loose := sum(row.run.case is None for row in candidate.rows):
-            yield f"Left out of the comparison: {count(loose, 'run')} of the candidate with no case id."
+            yield f"Left out of the comparison: {plural(loose, 'run')} of the candidate with no case id."
     if [row.run for row in baseline.rows] == [row.run for row in candidate.rows]:
         yield "The baseline and the candidate are the same runs."
     if failing := soft_failures(contract, candidate.rows):
         yield f"The candidate fails rules that are not hard, which block only when they regress: {some(failing)}."
     for name, side in (("baseline", baseline), ("candidate", candidate)):
         if unknown := sum(row.run.cost_usd is None for row in side.rows):
-            yield f"Cost is unknown, not zero, for {unknown} of the {name}'s {count(len(side.rows), 'run')}."
+            yield f"Cost is unknown, not zero, for {unknown} of the {name}'s {plural(len(side.rows), 'run')}."
         if mixed := [component for component, values in side.bundle().items() if len(values) > 1]:
             yield f"The {name}'s runs disagree on {some(mixed)}, so they come from more than one bundle."
 

@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
+from evaltrace._text import figure, plural
 from evaltrace.contract import Contract
 from evaltrace.contract._conditions import ROLLBACK, Condition
 from evaltrace.monitors._labels import OTHER, Labels, histogram_of
 from evaltrace.monitors._queries import Queries
 from evaltrace.release._canary import Decision, evidence_above
-from evaltrace.release._figures import count, figure
 from evaltrace.release._prometheus import Prometheus, total
 from evaltrace.release._state import Finding, State
 
@@ -39,7 +39,7 @@ class Live(Struct, frozen=True, kw_only=True):
         if value is None or not runs:
             return None
         unit = "rate" if condition.statistic in ("rate", "pass_rate") else condition.threshold.unit
-        seen = f"{figure(value, unit)} over about {count(max(runs, 1), 'run')}"
+        seen = f"{figure(value, unit)} over about {plural(max(runs, 1), 'run')}"
         breached = condition.breached(value)
         return self._finding(
             condition, seen, breached=breached, certain=breached and self._certain(condition, value, runs)

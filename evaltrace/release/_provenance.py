@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from evaltrace._text import plural, some
 from evaltrace.contract._release import BUNDLE_COMPONENTS
 from evaltrace.datasets._manifest import Manifest
 from evaltrace.release._checks import Check
-from evaltrace.release._figures import count, some
 from evaltrace.release._sample import Row
 
 # These say when and how a build was measured. They are no part of it.
@@ -91,13 +91,13 @@ def comparable(baseline: Side, candidate: Side) -> Iterator[Check]:
 
     not_run = {case for manifest in candidate.manifests for case in manifest.not_run}
     if missing := sorted(not_run | (baseline.cases - candidate.cases if candidate.rows else set())):
-        yield _doubt("every case ran", f"the candidate lacks runs of {count(len(missing), 'case')}: {some(missing)}")
+        yield _doubt("every case ran", f"the candidate lacks runs of {plural(len(missing), 'case')}: {some(missing)}")
     elif shared := baseline.cases & candidate.cases:
-        evidence = f"{count(len(shared), 'case')} ran on both sides"
+        evidence = f"{plural(len(shared), 'case')} ran on both sides"
         yield Check(name="every case ran", kind="evidence", verdict="pass", evidence=evidence)
 
     held = {(p.case, p.pair) for manifest in baseline.manifests for p in manifest.pairs if p.verdict == "pass"}
     pairs = [pair for manifest in candidate.manifests for pair in manifest.pairs]
     if broken := [f"{p.case} with {p.pair}" for p in pairs if p.verdict == "fail" and (p.case, p.pair) in held]:
-        evidence = f"{len(broken)} of {count(len(pairs), 'pair')} no longer agree: {some(broken)}"
+        evidence = f"{len(broken)} of {plural(len(pairs), 'pair')} no longer agree: {some(broken)}"
         yield Check(name="paired cases", kind="regression", verdict="fail", evidence=evidence)

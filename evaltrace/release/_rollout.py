@@ -15,11 +15,11 @@ import requests
 
 from evaltrace._errors import InputError
 from evaltrace._files import StrPath, read_text
+from evaltrace._text import duration
 from evaltrace.contract import Contract, load
 from evaltrace.contract._conditions import ROLLBACK
 from evaltrace.redaction import Filter
 from evaltrace.release._canary import Decision
-from evaltrace.release._figures import duration
 from evaltrace.release._prometheus import Prometheus, checked_url
 from evaltrace.release._readiness import readiness
 from evaltrace.release._stage import Look, data_problem

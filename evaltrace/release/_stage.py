@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from evaltrace._text import duration, plural, some
 from evaltrace.contract import Contract
 from evaltrace.contract._conditions import ROLLBACK, Condition, conditions, measures
 from evaltrace.contract._measures import declared_measures, plain
@@ -9,7 +10,6 @@ from evaltrace.monitors._labels import NO_STAGE, Labels
 from evaltrace.monitors._queries import Match, Unmeasurable, selector
 from evaltrace.monitors._queries import duration as promql_duration
 from evaltrace.release._canary import Counts, canary_verdict
-from evaltrace.release._figures import count, duration, some
 from evaltrace.release._live import FATAL, Live
 from evaltrace.release._prometheus import Prometheus, Unavailable, Vector, total
 from evaltrace.release._state import SHADOW, Finding, State
@@ -120,7 +120,7 @@ class Look:
             variants = (self._state.canary, self._contract.rollout.shadow)
             series = self._series("rule_verdicts", variants, rule=hard, verdict="fail")
             found = self._prometheus.increase(series, self._state.started)
-            if failed := [f"{rule} failed {count(n, 'time')}" for rule in hard if (n := total(found, rule=rule))]:
+            if failed := [f"{rule} failed {plural(n, 'time')}" for rule in hard if (n := total(found, rule=rule))]:
                 yield Finding("hard rules", "rollback", ", ".join(failed))
             elif unseen := [rule for rule in hard if found and not any(labels["rule"] == rule for labels, _ in found)]:
                 yield Finding("hard rules", "hold", f"the app does not report {some(unseen)}; give it this contract")
@@ -151,7 +151,7 @@ class Look:
         old_enough = now - quiet > self._state.stage_started
         if old_enough and not total(self._prometheus.increase(self._series("runs", self._variant), now - quiet)):
             return Finding("traffic", "hold", f"the candidate is idle: no run in the last {duration(quiet)}")
-        seen = f"{count(ended, 'conversation')} ended, {count(runs, 'run')}"
+        seen = f"{plural(ended, 'conversation')} ended, {plural(runs, 'run')}"
         if self._shadow or ended >= contract.rollout.min_conversations:
             return Finding("traffic", "promote", seen)
         waiting = f"waiting for {contract.rollout.min_conversations:,} conversations: {seen}"

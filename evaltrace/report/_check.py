@@ -6,8 +6,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from evaltrace._authoring._lint import Flaw
+from evaltrace._text import plural
 from evaltrace.contract import Contract
-from evaltrace.grading._scene import plural
 from evaltrace.release._readiness import Readiness
 from evaltrace.report._terminal import Printable, label, one_line
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evaltrace.grading._scene import plural
+from evaltrace._text import plural
 from evaltrace.report._findings import Findings
 from evaltrace.report._markdown import escape, table
 from evaltrace.report._summary import SCORE_HEADER, Summary

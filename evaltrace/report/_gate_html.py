@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from evaltrace.release._figures import figure
+from evaltrace._text import figure
 from evaltrace.report import _gate_words as say
 from evaltrace.report._gate_words import Document
 from evaltrace.report._html import render

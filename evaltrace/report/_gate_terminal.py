@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from evaltrace.release._figures import count, some
+from evaltrace._text import plural, some
 from evaltrace.report import _gate_words as say
 from evaltrace.report._gate_words import Document
 
@@ -67,7 +67,7 @@ def _add_rows(table: Table, title: str, rows: list[Document], clean: _Clean) -> 
     if len(shown) > _MOST_ROWS:
         table.add_row(Text(f"  {len(shown) - _MOST_ROWS} more in --html", "dim"))
     if len(shown) < len(rows):
-        table.add_row(Text(f"  {count(len(still), 'measure')} unchanged", "dim"))
+        table.add_row(Text(f"  {plural(len(still), 'measure')} unchanged", "dim"))
 
 
 def renderables(document: Document, clean: _Clean) -> Iterator[RenderableType]:
@@ -86,7 +86,7 @@ def renderables(document: Document, clean: _Clean) -> Iterator[RenderableType]:
     for title, rows in (*say.by_aspect(document), *slices[:_MOST_SLICES]):
         _add_rows(table, title, rows, clean)
     if more := len(slices[_MOST_SLICES:]):
-        table.add_row(Text(f"{count(more, 'more slice')} in --html", "dim"))
+        table.add_row(Text(f"{plural(more, 'more slice')} in --html", "dim"))
     yield from ("", table, "")
     bundle = document["bundle"]
     yield clean(f"Bundle: {bundle['summary']}")

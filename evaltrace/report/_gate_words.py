@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evaltrace.release._figures import count
+from evaltrace._text import plural
 
 Document = dict[str, Any]
 
@@ -23,9 +23,9 @@ def words(name: str) -> str:
 
 def basis(document: Document) -> str:
     before, after = (document[side]["runs"]["total"] for side in ("baseline", "candidate"))
-    pairing = f"paired on {count(document['paired_cases'], 'case')}" if document["paired_cases"] else "not paired"
+    pairing = f"paired on {plural(document['paired_cases'], 'case')}" if document["paired_cases"] else "not paired"
     apart = " Critical cases are left out of the headline and shown as a slice." if document["critical_apart"] else ""
-    return f"{count(after, 'run')} of the candidate against {before:,} of the baseline, {pairing}.{apart}"
+    return f"{plural(after, 'run')} of the candidate against {before:,} of the baseline, {pairing}.{apart}"
 
 
 def text_of(estimate: Document | None) -> str:

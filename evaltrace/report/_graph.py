@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from evaltrace._text import plural
 from evaltrace.contract import Contract
 from evaltrace.contract._graph import END, START, STATUSES
 from evaltrace.grading._coverage import Coverage
-from evaltrace.grading._scene import plural
 
 State = Literal["covered", "missed", "undeclared", "terminal"]
 

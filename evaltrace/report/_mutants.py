@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from evaltrace._authoring._mutate import FATES
-from evaltrace.grading._scene import plural
+from evaltrace._text import plural
 from evaltrace.report._terminal import Printable, one_line, table
 
 _PER_OPERATOR = 5

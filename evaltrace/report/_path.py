@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from evaltrace.grading._scene import plural
+from evaltrace._text import plural
 from evaltrace.run import Graded, Run, Step, Verdict
 
 OPEN = ("fail", "needs_review")  # The verdicts that someone must look at.

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from evaltrace._text import plural
 from evaltrace.contract import Contract
 from evaltrace.grading._coverage import Coverage, Kind
-from evaltrace.grading._scene import plural
 from evaltrace.redaction import Filter
 from evaltrace.report._floors import shortfalls
 from evaltrace.report._graph import GraphUse, graph_use

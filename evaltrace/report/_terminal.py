@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from evaltrace.grading._scene import plural
+from evaltrace._text import plural
 from evaltrace.report._findings import Finding, Findings
 from evaltrace.report._summary import SCORE_HEADER, Summary
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from evaltrace._text import plural
 from evaltrace.contract import Contract, load
 from evaltrace.grading._coverage import Coverage
-from evaltrace.grading._scene import plural
 from evaltrace.redaction import Filter
 from evaltrace.report._floors import shortfalls
 from evaltrace.report._graph import graph_use

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from evaltrace import _names as names
+from evaltrace._content import MARKER, is_clean
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import Attributes, Span
 from evaltrace.contract._contract import Contract
-from evaltrace.grading._content import MARKER, is_clean
 from evaltrace.ingest import _dialects
 from evaltrace.ingest._assembly._plan import Plan, plan_for
 from evaltrace.ingest._assembly._sources import Found

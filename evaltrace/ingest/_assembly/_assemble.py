@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from evaltrace import _names as names
+from evaltrace._content import MARKER
 from evaltrace._errors import InputError
 from evaltrace._records import Span
 from evaltrace.contract._contract import Contract
 from evaltrace.grading._checks import LABEL, PARTIAL, RESUMES
-from evaltrace.grading._content import MARKER
 from evaltrace.ingest import _dialects, _payloads
 from evaltrace.ingest._assembly._parts import Parts
 from evaltrace.ingest._assembly._plan import Plan, plan_for

@@ -5,8 +5,8 @@ import operator
 from msgspec import structs
 
 from evaltrace import _names as names
+from evaltrace._content import is_clean
 from evaltrace._records import STATUS_ERROR, Span
-from evaltrace.grading._content import is_clean
 from evaltrace.grading._sessions import without_resumed
 from evaltrace.ingest import _dialects
 from evaltrace.ingest._assembly._duplicates import without_doubles

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from evaltrace import _names as names
+from evaltrace._content import MARKER, is_clean, parse, text_of, value_of
 from evaltrace._records import Span
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._evidence import Evidence, Source
-from evaltrace.grading._content import MARKER, check_key, is_clean, parse, regex, text_of, value_of
+from evaltrace.grading._matching import check_key, regex
 from evaltrace.ingest import _dialects
 from evaltrace.ingest._assembly._steps import strings
 from evaltrace.run import Answer, Step

@@ -3,10 +3,10 @@
 from typing import Any, Literal
 
 from evaltrace import _names as names
+from evaltrace._content import is_clean, parse
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import STATUS_ERROR, Attributes, Span
 from evaltrace.grading._checks import BARE, LABEL, UNRUN, YES
-from evaltrace.grading._content import is_clean, parse
 from evaltrace.grading._recording import Labels
 from evaltrace.ingest import _dialects, _payloads
 from evaltrace.ingest._dialects import text

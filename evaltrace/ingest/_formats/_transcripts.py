@@ -5,9 +5,9 @@ from collections import Counter
 from typing import Any
 
 from evaltrace import _names as names
+from evaltrace._content import text_of
 from evaltrace._errors import InputError
 from evaltrace._records import STATUS_ERROR, Attributes, Record, Scope, Span
-from evaltrace.grading._content import text_of
 from evaltrace.ingest._dialects import number
 from evaltrace.ingest._messages import Call, Conversation, is_message
 

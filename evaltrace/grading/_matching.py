@@ -1,4 +1,4 @@
-"""Looking into arguments, results and outputs, which may be absent, malformed or redacted.
+"""Matching a rule's patterns against arguments, results and outputs.
 
 Every test here has three answers: True, False, and None for "this content cannot tell".
 """
@@ -10,12 +10,9 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import msgspec
-
+from evaltrace._content import MALFORMED, MARKER, parse, text_of
 from evaltrace.redaction._policy import compile_pattern
 
-MARKER = "[REDACTED:"
-MALFORMED: Any = object()
 _ABSENT: Any = object()
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
@@ -27,33 +24,6 @@ def check_key(*definition: Any) -> str:
     """The name under which a check's result is recorded. It changes whenever the check's definition does."""
     text = json.dumps(definition, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:12].translate(_LETTERS)
-
-
-def parse(text: str) -> Any:
-    """The value of JSON text, or MALFORMED."""
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError, msgspec.MsgspecError):
-        return MALFORMED
-
-
-def value_of(text: str) -> Any:
-    """The value of a result or an output, which may be plain text."""
-    value = parse(text)
-    return text if value is MALFORMED else value
-
-
-def text_of(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    try:
-        return msgspec.json.encode(value, enc_hook=str).decode()
-    except (TypeError, UnicodeError):
-        return json.dumps(value, default=str, skipkeys=True)
-
-
-def is_clean(text: str | None) -> bool:
-    return text is not None and MARKER not in text
 
 
 def all_of(answers: Iterable[bool | None]) -> bool | None:

@@ -20,7 +20,7 @@ def figure(value: float, unit: str, *, signed: bool = False) -> str:
     return sign + {"usd": f"${text}", "seconds": f"{text} s"}.get(unit, text)
 
 
-def count(number: float, noun: str) -> str:
+def plural(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
 
 

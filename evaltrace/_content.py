@@ -1,0 +1,36 @@
+"""Arguments, results and outputs as text and as values. They may be absent, malformed or redacted."""
+
+import json
+from typing import Any
+
+import msgspec
+
+MARKER = "[REDACTED:"  # How whatever the filter put in place of a secret begins.
+MALFORMED: Any = object()
+
+
+def parse(text: str) -> Any:
+    """The value of JSON text, or MALFORMED."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return MALFORMED
+
+
+def value_of(text: str) -> Any:
+    """The value of a result or an output, which may be plain text."""
+    value = parse(text)
+    return text if value is MALFORMED else value
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.encode(value, enc_hook=str).decode()
+    except (TypeError, UnicodeError):
+        return json.dumps(value, default=str, skipkeys=True)
+
+
+def is_clean(text: str | None) -> bool:
+    return text is not None and MARKER not in text
