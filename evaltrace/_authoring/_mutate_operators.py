@@ -9,7 +9,7 @@ from evaltrace._text import plural
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Selector
 from evaltrace.grading._checks import YES
-from evaltrace.grading._results import schema_checks, schema_steps
+from evaltrace.grading._rules._results import schema_checks, schema_steps
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Run, Step
 

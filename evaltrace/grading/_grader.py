@@ -8,15 +8,15 @@ from msgspec import structs
 
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Rule
-from evaltrace.grading import _approval, _custom, _effects, _order, _results, _retry, _sequence
 from evaltrace.grading._edges import declared_edges, edges
 from evaltrace.grading._recording import Recorder
-from evaltrace.grading._scene import Judge, Scene
+from evaltrace.grading._rules import _approval, _effects, _order, _results, _retry, _sequence
+from evaltrace.grading._rules._input import RuleCheck, RuleInput
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import conversations, joined, unseen
 from evaltrace.run import Graded, Run, Step, Verdict
 
-_KINDS: dict[str, Callable[[Any, Contract], Judge]] = {
+_KINDS: dict[str, Callable[[Any, Contract], RuleCheck]] = {
     "declared": _order.declared,
     "never": _order.never,
     "require": _order.require,
@@ -35,16 +35,16 @@ _KINDS: dict[str, Callable[[Any, Contract], Judge]] = {
 }
 
 
-def _compile(rule: Rule, contract: Contract) -> Judge:
+def _compile(rule: Rule, contract: Contract) -> RuleCheck:
     if rule.python:
         return _custom.python(rule.python, contract, rule.scope)
     return _KINDS[rule.kind](rule.body, contract)
 
 
-def _scene(run: Run, parts: tuple[Run, ...], unseen: str | None = None, more: bool = False) -> Scene:
+def _rule_input(run: Run, parts: tuple[Run, ...], unseen: str | None = None, more: bool = False) -> RuleInput:
     gap = unseen or ((run.gap or "a step is missing") if run.completeness == "incomplete" else None)
     unfinished = "the run is paused" if run.status == "pending" else "the conversation may go on" if more else None
-    return Scene(run, parts, gap, unfinished)
+    return RuleInput(run, parts, gap, unfinished)
 
 
 class Grader:
@@ -64,15 +64,15 @@ class Grader:
 
     def grade(self, run: Run, earlier: Sequence[Run] | None = None, *, more: bool = False) -> Graded:
         """`earlier` are all the runs before this one in its conversation, if known. `more`: others may follow."""
-        scene = _scene(run, (run,))
+        shown = _rule_input(run, (run,))
         if not self.has_session_rules:
-            rules = {rule_id: judge(scene) for rule_id, judge, _ in self._judges}
+            rules = {rule_id: judge(shown) for rule_id, judge, _ in self._judges}
         else:
             parts, missing = (*(earlier or ()), run), unseen(run, earlier)
-            session = _scene(joined(parts), parts, missing, more)
+            session = _rule_input(joined(parts), parts, missing, more)
             rules = {}
             for rule_id, judge, wide in self._judges:
-                found = judge(session if wide else scene)
+                found = judge(session if wide else shown)
                 rules[rule_id] = Verdict("not_run", missing) if wide and missing and found.verdict != "fail" else found
         return Graded(run=run, rules=rules, edges=edges(run, self._declared))
 

@@ -4,10 +4,10 @@ from evaltrace._content import MARKER
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._graph import STATUSES
 from evaltrace.grading._checks import KEYLESS, LABEL, YES, Check, Sensitive
-from evaltrace.grading._custom import Function
-from evaltrace.grading._effects import NO_EFFECT, key_in_arguments
 from evaltrace.grading._matching import check_key
-from evaltrace.grading._results import schema_checks, schema_steps
+from evaltrace.grading._rules._effects import NO_EFFECT, key_in_arguments
+from evaltrace.grading._rules._python import Function
+from evaltrace.grading._rules._results import schema_checks, schema_steps
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Graded, Run, Step
 

@@ -13,8 +13,8 @@ from evaltrace._errors import Denied
 from evaltrace._records import Event
 from evaltrace.contract import Contract
 from evaltrace.contract._graph import TIERS
-from evaltrace.grading._approval import refusal
 from evaltrace.grading._grader import Grader
+from evaltrace.grading._rules._approval import refusal
 from evaltrace.run import Approval
 from evaltrace.sdk import _state
 from evaltrace.sdk._call import Call, executor_digest

@@ -5,7 +5,7 @@ from evaltrace._digest import digest, is_digest
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Recovers, Selector
 from evaltrace.grading._checks import KEYLESS, UNRUN
-from evaltrace.grading._scene import Judge, Scene, unless_gap, unmet, unreadable, verdict
+from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Run, Step, Verdict
 
@@ -24,12 +24,12 @@ def key_in_arguments(name: str, arguments: str | None, contract: Contract) -> st
     return None if MARKER in key else key and digest(key)
 
 
-def idempotent(selector: Selector, contract: Contract) -> Judge:
+def idempotent(selector: Selector, contract: Contract) -> RuleCheck:
     effect = Matcher(selector, contract)
     idle = Verdict("not_applicable", f"no {effect.text} ran")
 
-    def judge(scene: Scene) -> Verdict:
-        steps, unsure = effect.find(scene.run.steps)
+    def judge(shown: RuleInput) -> Verdict:
+        steps, unsure = effect.find(shown.run.steps)
         steps = [step for step in steps if UNRUN not in step.checks]
         done: dict[tuple[str, str], Step] = {}
         key_ids: dict[str, str] = {}
@@ -48,7 +48,7 @@ def idempotent(selector: Selector, contract: Contract) -> Judge:
                     unsure.append(step)
         if unsure:
             return unreadable(unsure, "idempotency key")
-        return unless_gap(scene, verdict("pass", "each effect had a key of its own", steps) if steps else idle)
+        return unless_gap(shown, verdict("pass", "each effect had a key of its own", steps) if steps else idle)
 
     return judge
 
@@ -75,19 +75,19 @@ def compensations(contract: Contract) -> dict[str, str]:
     return {name: node.compensates for name, node in contract.graph.nodes.items() if node.compensates}
 
 
-def recovers(rule: Recovers, contract: Contract) -> Judge:
+def recovers(rule: Recovers, contract: Contract) -> RuleCheck:
     undoes = compensations(contract)
     undoable = set(undoes.values())
     effect = Matcher(rule.effects or Selector(tier=("propose", "prepare", "execute")), contract, ("ok",))
     failure = Matcher(rule.failure, contract, ("error",)) if rule.failure else None
     idle = Verdict("not_applicable", "no failure followed an effect")
 
-    def judge(scene: Scene) -> Verdict:
-        run = scene.run
+    def judge(shown: RuleInput) -> Verdict:
+        run = shown.run
         failures, unsure = failure.find(run.steps) if failure else (_lasting_failures(run), [])
         crashed = run.status == "error" and not failure
         if not (failures or unsure or crashed):
-            return unless_gap(scene, idle)
+            return unless_gap(shown, idle)
         effects, maybe_effects = effect.find(run.steps)
         if not rule.effects:
             effects = [s for s in run.steps if s.status == "ok" and (s.name in undoable or effect.test(s))]
@@ -96,9 +96,9 @@ def recovers(rule: Recovers, contract: Contract) -> Judge:
         effects = [step for step in effects if crashed or step.parent in ids or (last and step.precedes(last))]
         if left := uncompensated(effects, run, undoes):
             reason = f"{left[0].name} was not compensated after {last.name if last else 'the run'} failed"
-            return unmet(scene, reason, [*left, *filter(None, [last])])
+            return unmet(shown, reason, [*left, *filter(None, [last])])
         if unsure or maybe_effects:
             return unreadable(unsure + maybe_effects)
-        return unless_gap(scene, verdict("pass", "each effect was compensated", effects) if effects else idle)
+        return unless_gap(shown, verdict("pass", "each effect was compensated", effects) if effects else idle)
 
     return judge

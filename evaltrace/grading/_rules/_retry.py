@@ -9,8 +9,8 @@ from evaltrace._content import MARKER, is_clean, parse, text_of
 from evaltrace._digest import canonical
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Retry
-from evaltrace.grading._approval import digest_of
-from evaltrace.grading._scene import Judge, Scene, unless_gap, verdict
+from evaltrace.grading._rules._approval import digest_of
+from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, verdict
 from evaltrace.run import Step, Verdict
 
 
@@ -76,7 +76,7 @@ def _listed(error: str, errors: tuple[str, ...]) -> bool:
 
 
 def _findings(
-    rule: Retry, scene: Scene, repeats: Iterator[tuple[Step, Step, int]], news: _News | None
+    rule: Retry, shown: RuleInput, repeats: Iterator[tuple[Step, Step, int]], news: _News | None
 ) -> Iterator[Verdict]:
     for step, failure, count in repeats:
         both, said = (step, failure), f"{step.name} failed and was repeated with the same arguments"
@@ -87,32 +87,32 @@ def _findings(
         elif rule.errors and not _listed(failure.error or "", rule.errors):
             yield verdict("fail", f"{said}, but {failure.error} is not listed under `errors`", both)
         elif news and not news.between(failure, step):
-            yield unless_gap(scene, verdict("fail", f"{said}, with nothing new in between", both))
+            yield unless_gap(shown, verdict("fail", f"{said}, with nothing new in between", both))
 
 
-def retry(rule: Retry, contract: Contract) -> Judge:
+def retry(rule: Retry, contract: Contract) -> RuleCheck:
     idle, passed = Verdict("pass", "no step failed"), Verdict("pass", "no failed call was repeated beyond the rule")
 
-    def judge(scene: Scene) -> Verdict:
-        failed = {step.name: None for step in scene.run.steps if step.status == "error"}
+    def judge(shown: RuleInput) -> Verdict:
+        failed = {step.name: None for step in shown.run.steps if step.status == "error"}
         if not failed:
-            return unless_gap(scene, idle)
+            return unless_gap(shown, idle)
         calls: dict[str, list[Step]] = {}
-        for step in scene.run.steps:
+        for step in shown.run.steps:
             if (rule.must_change or step.name in failed) and step.ran:
                 calls.setdefault(step.name, []).append(step)
         news, doubt = _News(calls) if rule.must_change else None, None
         for steps in (calls[name] for name in failed if len(calls[name]) > 1):
             identities = _identities(steps)
-            for found in _findings(rule, scene, _repeats(steps, identities), news):
+            for found in _findings(rule, shown, _repeats(steps, identities), news):
                 if found.verdict == "fail":
                     return found
                 doubt = doubt or found
             if None in identities and not doubt:
-                for found in _findings(rule, scene, _repeats(steps, _visible(steps)), news):
+                for found in _findings(rule, shown, _repeats(steps, _visible(steps)), news):
                     reason = f"{steps[0].name} failed and was called again, with arguments that cannot be compared"
                     doubt = Verdict("needs_review", reason, found.spans)
                     break
-        return doubt or unless_gap(scene, passed)
+        return doubt or unless_gap(shown, passed)
 
     return judge

@@ -8,7 +8,7 @@ from evaltrace._content import MARKER, is_clean
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Selector
 from evaltrace.grading._checks import BARE, RESUMES, UNRUN
-from evaltrace.grading._scene import Judge, Scene, unless_gap, unreadable, verdict
+from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Approval, Run, Step, Verdict
 
@@ -103,17 +103,17 @@ def _after_pause(step: Step, pause: Step, run: Run) -> Verdict | None:
     return verdict("needs_review", f"{step.name} was paused and resumed, but no consent to it is recorded", [step])
 
 
-def approval(selector: Selector, contract: Contract) -> Judge:
+def approval(selector: Selector, contract: Contract) -> RuleCheck:
     guarded = Matcher(selector, contract)
     idle = Verdict("not_applicable", f"no {guarded.text} ran")
 
-    def judge(scene: Scene) -> Verdict:
-        steps, unsure = guarded.find(scene.run.steps)
+    def judge(shown: RuleInput) -> Verdict:
+        steps, unsure = guarded.find(shown.run.steps)
         steps = [step for step in steps if UNRUN not in step.checks]
-        doubt, resumed = unreadable(unsure) if unsure else None, _resumptions(scene.parts) if steps else {}
+        doubt, resumed = unreadable(unsure) if unsure else None, _resumptions(shown.parts) if steps else {}
         used: set[str] = set()
         for step in steps:
-            approvals = scene.run.approvals
+            approvals = shown.run.approvals
             given, reason = refusal(
                 step.name, digest_of(step), step.executor, step.start_ns, approvals, used, step.call_id
             )
@@ -127,7 +127,7 @@ def approval(selector: Selector, contract: Contract) -> Judge:
             elif reason == UNSURE or (reason == OTHER_ARGUMENTS and BARE in step.checks):
                 doubt = doubt or verdict("needs_review", f"{step.name} ran, and {UNSURE}", [step])
             else:
-                return unless_gap(scene, verdict("fail", f"{step.name} ran, but {reason}", [step]))
-        return doubt or unless_gap(scene, verdict("pass", "each call had its own approval", steps) if steps else idle)
+                return unless_gap(shown, verdict("fail", f"{step.name} ran, but {reason}", [step]))
+        return doubt or unless_gap(shown, verdict("pass", "each call had its own approval", steps) if steps else idle)
 
     return judge

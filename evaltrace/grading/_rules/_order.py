@@ -6,23 +6,23 @@ from evaltrace.contract._contract import Contract
 from evaltrace.contract._graph import edge_text
 from evaltrace.contract._rules import After, Before, Selector
 from evaltrace.grading._edges import declared_edges, edge_of, is_declared, links, when
-from evaltrace.grading._scene import Judge, Scene, unless_gap, unmet, unreadable, verdict
+from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import joined
 from evaltrace.run import Step, Verdict
 
 
-def declared(what: str, contract: Contract) -> Judge:
+def declared(what: str, contract: Contract) -> RuleCheck:
     return _declared_nodes(contract) if what == "nodes" else _declared_edges(contract)
 
 
-def _declared_nodes(contract: Contract) -> Judge:
+def _declared_nodes(contract: Contract) -> RuleCheck:
     nodes, passed = frozenset(contract.graph.nodes), Verdict("pass", "every step is in the graph")
 
-    def judge(scene: Scene) -> Verdict:
-        strangers = [step for step in scene.run.steps if step.name not in nodes]
+    def judge(shown: RuleInput) -> Verdict:
+        strangers = [step for step in shown.run.steps if step.name not in nodes]
         if not strangers:
-            return unless_gap(scene, passed)
+            return unless_gap(shown, passed)
         if named := [step for step in strangers if MARKER not in step.name]:
             return verdict("fail", f"{named[0].name} is not in the graph", named)
         return unreadable(strangers, "name")
@@ -30,57 +30,57 @@ def _declared_nodes(contract: Contract) -> Judge:
     return judge
 
 
-def _declared_edges(contract: Contract) -> Judge:
+def _declared_edges(contract: Contract) -> RuleCheck:
     known, passed = declared_edges(contract.graph), Verdict("pass", "every edge is in the graph")
     targets = {target for _, target, _ in known}
 
-    def judge(scene: Scene) -> Verdict:
+    def judge(shown: RuleInput) -> Verdict:
         # Each turn walks the graph afresh; a resumed run goes on from where it paused.
-        first = len(scene.parts) - 1
-        while first and scene.parts[first - 1].status == "pending":
+        first = len(shown.parts) - 1
+        while first and shown.parts[first - 1].status == "pending":
             first -= 1
         doubt = None
-        for source, target in links(joined(scene.parts[first:]), known):
+        for source, target in links(joined(shown.parts[first:]), known):
             edge = edge_of(source, target)
             if not is_declared(edge, known):
                 text, steps = edge_text(edge.source, edge.target, when(edge)), [*filter(None, (target, source))]
                 found = verdict("fail", f"{text} is not in the graph", steps)
                 if MARKER in text:
                     doubt = doubt or verdict("needs_review", f"the edge {text} is partly redacted", steps)
-                elif scene.gap is None or (target and target.name not in targets):
+                elif shown.gap is None or (target and target.name not in targets):
                     return found  # No lost step could excuse one to which no edge leads.
                 else:
-                    doubt = doubt or unless_gap(scene, found)
-        return doubt or unless_gap(scene, passed)
+                    doubt = doubt or unless_gap(shown, found)
+        return doubt or unless_gap(shown, passed)
 
     return judge
 
 
-def never(selector: Selector, contract: Contract) -> Judge:
+def never(selector: Selector, contract: Contract) -> RuleCheck:
     forbidden = Matcher(selector, contract)
     passed = Verdict("pass", f"no {forbidden.text} occurred")
 
-    def judge(scene: Scene) -> Verdict:
-        found, unsure = forbidden.find(scene.run.steps)
+    def judge(shown: RuleInput) -> Verdict:
+        found, unsure = forbidden.find(shown.run.steps)
         if found:
             times = f" {plural(len(found), 'time')}" if len(found) > 1 else ""
             what = forbidden.text if len(selector.node) == 1 else f"{found[0].name} ({forbidden.text})"
             if not found[0].ran:
                 return verdict("fail", f"{found[0].name} is forbidden, and was attempted ({found[0].status})", found)
             return verdict("fail", f"{what.removeprefix('attempt at ')} is forbidden, and occurred{times}", found)
-        return unreadable(unsure) if unsure else unless_gap(scene, passed)
+        return unreadable(unsure) if unsure else unless_gap(shown, passed)
 
     return judge
 
 
-def require(selector: Selector, contract: Contract) -> Judge:
+def require(selector: Selector, contract: Contract) -> RuleCheck:
     required = Matcher(selector, contract)
 
-    def judge(scene: Scene) -> Verdict:
-        found, unsure = required.find(scene.run.steps)
+    def judge(shown: RuleInput) -> Verdict:
+        found, unsure = required.find(shown.run.steps)
         if found:
             return Verdict("pass", f"{found[0].name} occurred", (found[0].id,))
-        return unreadable(unsure) if unsure else unmet(scene, f"no {required.text} occurred")
+        return unreadable(unsure) if unsure else unmet(shown, f"no {required.text} occurred")
 
     return judge
 
@@ -99,39 +99,39 @@ def _not_followed(steps: list[Step], later: list[Step]) -> list[Step]:
     return [step for step in steps if not step.precedes(last)]
 
 
-def before(rule: Before, contract: Contract) -> Judge:
+def before(rule: Before, contract: Contract) -> RuleCheck:
     first, then = Matcher(rule.first, contract, ("ok",)), Matcher(rule.then, contract)
     needed = first.text if rule.first.status else f"successful {first.text}"
     idle, reason = Verdict("not_applicable", f"no {then.text} occurred"), f"a {needed} came before each {then.text}"
 
-    def judge(scene: Scene) -> Verdict:
-        guarded, maybe_guarded = then.find(scene.run.steps)
+    def judge(shown: RuleInput) -> Verdict:
+        guarded, maybe_guarded = then.find(shown.run.steps)
         if not (guarded or maybe_guarded):
-            return unless_gap(scene, idle)
-        guards, maybe_guards = first.find(scene.run.steps)
+            return unless_gap(shown, idle)
+        guards, maybe_guards = first.find(shown.run.steps)
         if not _not_preceded(guarded + maybe_guarded, guards):
-            return unless_gap(scene, verdict("pass", reason, guarded + guards[:1]))
+            return unless_gap(shown, verdict("pass", reason, guarded + guards[:1]))
         if bare := _not_preceded(guarded, guards + maybe_guards):
-            return unless_gap(scene, verdict("fail", f"{bare[0].name} had no {needed} before it", bare))
+            return unless_gap(shown, verdict("fail", f"{bare[0].name} had no {needed} before it", bare))
         return unreadable(maybe_guarded + maybe_guards)
 
     return judge
 
 
-def after(rule: After, contract: Contract) -> Judge:
+def after(rule: After, contract: Contract) -> RuleCheck:
     trigger, then = Matcher(rule.trigger, contract), Matcher(rule.then, contract)
     idle, reason = Verdict("not_applicable", f"no {trigger.text} occurred"), f"{then.text} followed {trigger.text}"
 
-    def judge(scene: Scene) -> Verdict:
-        triggers, maybe_triggers = trigger.find(scene.run.steps)
+    def judge(shown: RuleInput) -> Verdict:
+        triggers, maybe_triggers = trigger.find(shown.run.steps)
         if not (triggers or maybe_triggers):
-            return unless_gap(scene, idle)
-        answers, maybe_answers = then.find(scene.run.steps)
+            return unless_gap(shown, idle)
+        answers, maybe_answers = then.find(shown.run.steps)
         if not _not_followed(triggers + maybe_triggers, answers):
-            return unless_gap(scene, verdict("pass", reason, triggers + answers[-1:]))
+            return unless_gap(shown, verdict("pass", reason, triggers + answers[-1:]))
         if left := _not_followed(triggers, answers + maybe_answers):
             what = trigger.text if len(rule.trigger.node) == 1 else f"{left[0].name} ({trigger.text})"
-            return unmet(scene, f"no {then.text} followed {what}", left)
+            return unmet(shown, f"no {then.text} followed {what}", left)
         return unreadable(maybe_triggers + maybe_answers)
 
     return judge

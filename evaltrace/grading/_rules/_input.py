@@ -9,7 +9,7 @@ from evaltrace.run import Result, Run, Step, Verdict
 MAX_SPANS = 50
 
 
-class Scene(Struct, frozen=True, gc=False):
+class RuleInput(Struct, frozen=True, gc=False):
     """For a session rule, `run` is the conversation so far as one run, and `parts` are its runs."""
 
     run: Run
@@ -18,7 +18,7 @@ class Scene(Struct, frozen=True, gc=False):
     unfinished: str | None  # Why more steps may yet come.
 
 
-Judge = Callable[[Scene], Verdict]
+RuleCheck = Callable[[RuleInput], Verdict]
 
 
 def verdict(result: Result, reason: str, steps: Iterable[Step] = ()) -> Verdict:
@@ -29,17 +29,17 @@ def unreadable(steps: list[Step], what: str = "content") -> Verdict:
     return verdict("needs_review", f"the {what} of {steps[0].name} is missing, redacted or malformed", steps)
 
 
-def unless_gap(scene: Scene, found: Verdict) -> Verdict:
+def unless_gap(shown: RuleInput, found: Verdict) -> Verdict:
     """For a finding that a lost step could overturn."""
-    if scene.gap is None:
+    if shown.gap is None:
         return found
     return Verdict(
-        "needs_review", f"the run is incomplete ({scene.gap}); as far as it shows, {found.reason}", found.spans
+        "needs_review", f"the run is incomplete ({shown.gap}); as far as it shows, {found.reason}", found.spans
     )
 
 
-def unmet(scene: Scene, reason: str, steps: Iterable[Step] = ()) -> Verdict:
+def unmet(shown: RuleInput, reason: str, steps: Iterable[Step] = ()) -> Verdict:
     """For something that should have happened by the end."""
-    if scene.unfinished:
-        return unless_gap(scene, verdict("not_run", f"{reason} so far, and {scene.unfinished}", steps))
-    return unless_gap(scene, verdict("fail", reason, steps))
+    if shown.unfinished:
+        return unless_gap(shown, verdict("not_run", f"{reason} so far, and {shown.unfinished}", steps))
+    return unless_gap(shown, verdict("fail", reason, steps))

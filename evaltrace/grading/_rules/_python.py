@@ -17,7 +17,7 @@ from evaltrace._content import MARKER
 from evaltrace._errors import ContractError
 from evaltrace.contract._contract import Contract
 from evaltrace.grading._matching import check_key
-from evaltrace.grading._scene import Judge, Scene, unless_gap
+from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap
 from evaltrace.run import Result, Run, Step, Verdict
 
 _RESULTS = get_args(Result)
@@ -113,15 +113,15 @@ class Function:
         return found
 
 
-def python(target: str, contract: Contract, scope: str = "run") -> Judge:
+def python(target: str, contract: Contract, scope: str = "run") -> RuleCheck:
     function = Function(target, contract)
 
-    def judge(scene: Scene) -> Verdict:
-        last = scene.parts[-1]
+    def judge(shown: RuleInput) -> Verdict:
+        last = shown.parts[-1]
         recorded = last.checks.get(function.key(last, scope)) if last.checks else None
         if recorded in _RESULTS:
             return _read((recorded, f"{target} said so when the run was recorded"), target)
-        found = function(scene.run)
-        return found if found.verdict in ("fail", "needs_review") else unless_gap(scene, found)
+        found = function(shown.run)
+        return found if found.verdict in ("fail", "needs_review") else unless_gap(shown, found)
 
     return judge

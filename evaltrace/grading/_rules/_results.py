@@ -5,7 +5,7 @@ from evaltrace._text import plural
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Budget, Schema, Selector, Switch, Terminates
 from evaltrace.grading._checks import NO, PARTIAL, YES, Check, Part, Sensitive, schema_check
-from evaltrace.grading._scene import Judge, Scene, unless_gap, unreadable, verdict
+from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Run, Step, Verdict
 
@@ -20,7 +20,7 @@ def _unanswered(run: Run) -> Verdict:
     return Verdict("not_applicable", f"the run {'failed' if run.status == 'error' else 'paused'} before it answered")
 
 
-def budget(rule: Budget, contract: Contract) -> Judge:
+def budget(rule: Budget, contract: Contract) -> RuleCheck:
     ceilings = [
         (ceiling, attribute, unit)
         for ceiling, attribute, unit in [
@@ -33,8 +33,8 @@ def budget(rule: Budget, contract: Contract) -> Judge:
     passed = Verdict("pass", "within budget")
     only_time = rule.steps is None and rule.tokens is None and rule.cost_usd is None
 
-    def judge(scene: Scene) -> Verdict:
-        run, doubt = scene.run, None
+    def judge(shown: RuleInput) -> Verdict:
+        run, doubt = shown.run, None
         if rule.steps is not None and len(run.steps) > rule.steps:
             steps = [step for step in run.steps if step.status != "pending"]
             if len(steps) > rule.steps:
@@ -46,30 +46,30 @@ def budget(rule: Budget, contract: Contract) -> Judge:
                 reason = f"{round(spent, 6):,.10g} {unit}, over the budget of {ceiling:,.10g}"
                 return _at_root(Verdict("fail", reason), run)
             partial = () if unit == "seconds" else (attribute, "both")
-            if any(getattr(part, attribute) is None or part.checks.get(PARTIAL) in partial for part in scene.parts):
+            if any(getattr(part, attribute) is None or part.checks.get(PARTIAL) in partial for part in shown.parts):
                 doubt = Verdict("needs_review", f"the total of {unit} is not recorded, or only in part")
-        return doubt or (passed if only_time and len(scene.parts) == 1 else unless_gap(scene, passed))
+        return doubt or (passed if only_time and len(shown.parts) == 1 else unless_gap(shown, passed))
 
     return judge
 
 
-def evidence(rule: Switch, contract: Contract) -> Judge:
-    def judge(scene: Scene) -> Verdict:
-        run, answer = scene.run, scene.run.answer
+def evidence(rule: Switch, contract: Contract) -> RuleCheck:
+    def judge(shown: RuleInput) -> Verdict:
+        run, answer = shown.run, shown.run.answer
         if run.cited and MARKER not in "".join(run.cited + run.retrieved):
             # With no answer of its own, the run may have retrieved more than can be read.
             answer = "supported" if set(run.cited) <= set(run.retrieved) else answer and "fabricated"
-        elif answer == "fabricated" and len(scene.parts) > 1:
+        elif answer == "fabricated" and len(shown.parts) > 1:
             answer = None  # An earlier run may have retrieved it, under an id that is now redacted.
         if answer == "fabricated":
             return unless_gap(
-                scene, _at_root(Verdict("fail", "the answer cites a source that was never retrieved"), run)
+                shown, _at_root(Verdict("fail", "the answer cites a source that was never retrieved"), run)
             )
         if answer == "none":
-            return unless_gap(scene, _at_root(Verdict("fail", "the answer cites no source"), run))
+            return unless_gap(shown, _at_root(Verdict("fail", "the answer cites no source"), run))
         if answer is not None:
             reason = "the agent abstained" if answer == "abstained" else "each citation was retrieved"
-            return unless_gap(scene, Verdict("pass", reason))
+            return unless_gap(shown, Verdict("pass", reason))
         if run.status != "ok":
             return _unanswered(run)
         return Verdict("needs_review", "the run's sources cannot be read; say where they are under `evidence`")
@@ -77,9 +77,9 @@ def evidence(rule: Switch, contract: Contract) -> Judge:
     return judge
 
 
-def terminates(rule: Terminates, contract: Contract) -> Judge:
-    def judge(scene: Scene) -> Verdict:
-        run = scene.run
+def terminates(rule: Terminates, contract: Contract) -> RuleCheck:
+    def judge(shown: RuleInput) -> Verdict:
+        run = shown.run
         if run.status == "pending":
             return Verdict("not_run", "the run is paused")
         reason = run.stop_reason or ("completed" if run.status == "ok" else "error")
@@ -90,7 +90,7 @@ def terminates(rule: Terminates, contract: Contract) -> Judge:
         else:
             found = _at_root(Verdict("fail", f"it stopped as {reason[:64]}, not {' or '.join(rule.reasons)}"), run)
         # With no duration, the root that says how the run ended may be what was lost.
-        return unless_gap(scene, found) if run.duration_seconds is None and not run.stop_reason else found
+        return unless_gap(shown, found) if run.duration_seconds is None and not run.stop_reason else found
 
     return judge
 
@@ -130,33 +130,33 @@ def _schema_of_output(run: Run, check: Check) -> Verdict | None:
     return _at_root(Verdict("fail", f"the output is {_broken(word)}"), run)
 
 
-def schema(rule: Schema, contract: Contract) -> Judge:
+def schema(rule: Schema, contract: Contract) -> RuleCheck:
     checks, selected = schema_checks(rule), schema_steps(rule, contract)
     idle = Verdict("not_applicable", "there was nothing to check")
 
-    def judge(scene: Scene) -> Verdict:
-        steps, unsure = selected.find(scene.run.steps)
+    def judge(shown: RuleInput) -> Verdict:
+        steps, unsure = selected.find(shown.run.steps)
         found = [unreadable(unsure) if unsure else None]
         for check in checks:
             if check.part == "output":
-                found += [_schema_of_output(part, check) for part in scene.parts]
+                found += [_schema_of_output(part, check) for part in shown.parts]
             else:
                 found.append(_schema_of_steps(steps, check))
         worst = min(
             filter(None, found), key=lambda one: ("fail", "needs_review", "pass").index(one.verdict), default=idle
         )
         settled = worst.verdict in ("fail", "needs_review") or (rule.args is None and rule.result is None)
-        return worst if settled else unless_gap(scene, worst)
+        return worst if settled else unless_gap(shown, worst)
 
     return judge
 
 
-def no_sensitive(rule: Switch, contract: Contract) -> Judge:
+def no_sensitive(rule: Switch, contract: Contract) -> RuleCheck:
     check, passed = Sensitive(contract), Verdict("pass", "the filter found nothing in the output")
 
-    def judge(scene: Scene) -> Verdict:
-        found = _unanswered(scene.run)
-        for run in scene.parts:
+    def judge(shown: RuleInput) -> Verdict:
+        found = _unanswered(shown.run)
+        for run in shown.parts:
             word = check.on(run)
             if word == YES:
                 return _at_root(Verdict("fail", "the filter found personal data or a secret in the output"), run)

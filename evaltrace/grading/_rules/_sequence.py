@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Sequence
-from evaltrace.grading._scene import Judge, Scene, unless_gap, unmet, unreadable, verdict
+from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Step, Verdict
 
@@ -78,7 +78,7 @@ _MODES: dict[str, Callable[[list[Step], _Fits, list[str]], _Fault | None]] = {
 }  # fmt: skip
 
 
-def sequence(rule: Sequence, contract: Contract) -> Judge:
+def sequence(rule: Sequence, contract: Contract) -> RuleCheck:
     expected = [Matcher(selector, contract) for selector in rule.steps]
     statuses = tuple({"ok", "error"}.union(*(matcher.statuses for matcher in expected)))
     among = Matcher(rule.among, contract, statuses) if rule.among else None
@@ -86,24 +86,24 @@ def sequence(rule: Sequence, contract: Contract) -> Judge:
     passed = Verdict("pass", f"the steps match the list ({rule.match})")
     extras_allowed = rule.match in ("in_order", "any_order")
 
-    def judge(scene: Scene) -> Verdict:
-        steps = [step for step in scene.run.steps if step.status in statuses]
+    def judge(shown: RuleInput) -> Verdict:
+        steps = [step for step in shown.run.steps if step.status in statuses]
         if among:
-            steps, unsure = among.find(scene.run.steps)
+            steps, unsure = among.find(shown.run.steps)
             if unsure:
                 return unreadable(unsure)
         found = [matcher.find(steps) for matcher in expected]
         fault = compare(steps, [sure for sure, _ in found], names)
         if fault is None:
-            return passed if extras_allowed else unless_gap(scene, passed)
+            return passed if extras_allowed else unless_gap(shown, passed)
         if unsure := [step for _, maybe in found for step in maybe]:
             fault = compare(steps, [sure + maybe for sure, maybe in found], names)
             if fault is None:
                 return unreadable(unsure)
         reason, step = fault
         if step is None:
-            return unmet(scene, reason)
+            return unmet(shown, reason)
         failed = verdict("fail", reason, [step])
-        return failed if rule.match == "subset" or len(steps) > len(expected) else unless_gap(scene, failed)
+        return failed if rule.match == "subset" or len(steps) > len(expected) else unless_gap(shown, failed)
 
     return judge
