@@ -8,13 +8,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+from evaltrace._dialects._messages import is_message
 from evaltrace._errors import InputError
 from evaltrace._files import encoding_of
 from evaltrace.ingest._formats import _otlp
 from evaltrace.ingest._formats._detect import KNOWN, Piece, Unknown, pieces
 from evaltrace.ingest._formats._json import CutOff, documents, too_deep
 from evaltrace.ingest._formats._transcripts import Transcripts
-from evaltrace.ingest._messages import is_message
 
 MAX_DOCUMENT_BYTES = 256 << 20  # One line, one JSON document or one protobuf message, after decompression.
 

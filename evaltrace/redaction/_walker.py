@@ -12,9 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 from evaltrace import _names
+from evaltrace._dialects import _content_keys
 from evaltrace._digest import is_digest
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
-from evaltrace.redaction import _chunks, _content
+from evaltrace.redaction import _chunks
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._policy import Policy
 from evaltrace.redaction._values import Rules, ValuePass, remember, unique
@@ -74,7 +75,7 @@ class RecordRules(Rules):
         if key in _TRUSTED or key in _STRUCTURAL:
             return "trusted" if key in _TRUSTED else "structural", None
         own = any(key == name or key.startswith(f"{name}.") for name in self.policy.content_keys)
-        kind: _Key = "content" if own or _content.is_content(key) else "plain"
+        kind: _Key = "content" if own or _content_keys.is_content(key) else "plain"
         by_part = key.startswith(_LABELS) or not key.startswith(_CONVENTIONS)
         return kind, self.scanner.fields.classify(key, by_part=by_part)
 
@@ -132,7 +133,7 @@ class RecordPass(ValuePass):
         return replace(struct, **changes) if changes else struct
 
     def _log(self, log: Log) -> Log:
-        self._all_content = _content.is_content_event(log.event_name or str(log.attributes.get("event.name", "")))
+        self._all_content = _content_keys.is_content_event(log.event_name or str(log.attributes.get("event.name", "")))
         try:
             if self._all_content and not self._keep:
                 self._drop(log.body)
@@ -209,12 +210,12 @@ class RecordPass(ValuePass):
     def _is_content(self, kind: _Key, key: str, value: Any) -> bool:
         if isinstance(value, int | float) and key not in (_names.RESULT, _names.OUTPUT, "output.value", "input.value"):
             return False  # A count of tokens or messages.
-        return kind == "content" or (self._all_content and not _content.describes_content(key))
+        return kind == "content" or (self._all_content and not _content_keys.describes_content(key))
 
     def _events_field(self, events: tuple[Event, ...]) -> tuple[Event, ...]:
         result = []
         for event in _chunks.events_without_split_secrets(events, self) if len(events) > 1 else events:
-            self._all_content = _content.is_content_event(event.name)
+            self._all_content = _content_keys.is_content_event(event.name)
             result.append(self._struct(event))
         self._all_content = False
         return _unless_unchanged(result, events)

@@ -14,8 +14,8 @@ from msgspec.msgpack import encode as _pack
 from msgspec.structs import replace
 
 from evaltrace import _names
+from evaltrace._dialects._lookup import role
 from evaltrace._records import Log, Record, Span
-from evaltrace.ingest._dialects import role
 from evaltrace.redaction._memory import Memory
 
 _HAS_IS_REMOTE, _IS_REMOTE = 0x100, 0x200

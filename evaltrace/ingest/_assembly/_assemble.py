@@ -6,18 +6,18 @@ from typing import Any, Literal
 
 from evaltrace import _names as names
 from evaltrace._content import MARKER
+from evaltrace._dialects import _lookup, _payloads
+from evaltrace._dialects._lookup import flag, number, text
 from evaltrace._errors import InputError
 from evaltrace._records import Span
 from evaltrace.contract._contract import Contract
 from evaltrace.grading._checks import LABEL, PARTIAL, RESUMES
-from evaltrace.ingest import _dialects, _payloads
 from evaltrace.ingest._assembly._parts import Parts
 from evaltrace.ingest._assembly._plan import Plan, plan_for
 from evaltrace.ingest._assembly._sources import ANSWERS
 from evaltrace.ingest._assembly._steps import recorded_checks
 from evaltrace.ingest._assembly._trees import Trace, Tree
 from evaltrace.ingest._assembly._usage import total_usage
-from evaltrace.ingest._dialects import flag, number, text
 from evaltrace.run import Answer, Completeness, Run, RunRef
 
 _EXHAUSTED = ("GraphRecursionError", "UsageLimitExceeded", "MaxTurnsExceeded", "LlmCallsLimitExceededError")
@@ -54,7 +54,7 @@ def _ending(tree: Tree, parts: Parts, paused: bool) -> tuple[Literal["ok", "erro
     last = tree.root
     if parts.agents and last.scope.name.endswith("openai_agents"):
         last = max(parts.agents, key=lambda span: span.end_ns)  # Its root stays OK after a crash.
-    status = _dialects.declared_status(last) or _dialects.span_status(last)
+    status = _lookup.declared_status(last) or _lookup.span_status(last)
     if status == "error":
         return "error", last
     return "pending" if paused or status == "pending" else "ok", last
@@ -77,11 +77,11 @@ def _completeness(tree: Tree, parts: Parts) -> tuple[Completeness, str | None]:
 
 
 def _session(tree: Tree) -> str | None:
-    found = _dialects.session(tree.root)
+    found = _lookup.session(tree.root)
     if found is None and not tree.stray:
-        keys = _dialects.SESSION_KEYS
+        keys = _lookup.SESSION_KEYS
         holders = [span for span in tree.spans if not keys.isdisjoint(span.attributes)]
-        found = _dialects.session(min(holders, key=_by_start)) if holders else None
+        found = _lookup.session(min(holders, key=_by_start)) if holders else None
     # Redacted ids all look alike, and would join strangers' conversations.
     return text(tree.root.attributes.get(names.SESSION_DIGEST)) if found is None or MARKER in found else found
 
@@ -114,7 +114,7 @@ def _answer(root: Span, parts: Parts, plan: Plan, output: str | None, checks: di
 def _stop_reason(given: str | None, failed: Span | None, plan: Plan, checks: dict[str, str]) -> str | None:
     if given:
         return plan.labels.restore(given, checks.get(LABEL))
-    return "exhausted" if failed and (_dialects.error_type(failed) or "").endswith(_EXHAUSTED) else None
+    return "exhausted" if failed and (_lookup.error_type(failed) or "").endswith(_EXHAUSTED) else None
 
 
 def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
@@ -128,7 +128,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
         if resumes := _payloads.resumption(span):
             checks.setdefault(RESUMES, resumes)
     bundle, found = label("bundle", {}), parts.found
-    if models := set(filter(None, map(_dialects.model_name, parts.models))):
+    if models := set(filter(None, map(_lookup.model_name, parts.models))):
         bundle.setdefault("model_name", ",".join(sorted(models)))
     for step in parts.steps if plan.sources.reads_steps else ():
         plan.sources.add_step(found, step)
@@ -144,7 +144,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
         id=str(RunRef(root.trace_id, root.span_id, label("variant") or "", label("stage") or "")),
         trace_id=root.trace_id,
         span_id=root.span_id,
-        name=text(attributes.get(names.AGENT_NAME)) or (_dialects.name_of(root) if timed else "transcript"),
+        name=text(attributes.get(names.AGENT_NAME)) or (_lookup.name_of(root) if timed else "transcript"),
         steps=tuple(parts.steps),
         status=status,
         stop_reason=_stop_reason(label("stop_reason"), last if status == "error" else None, plan, checks),

@@ -6,15 +6,15 @@ from msgspec import structs
 
 from evaltrace import _names as names
 from evaltrace._content import is_clean
+from evaltrace._dialects import _lookup
+from evaltrace._dialects._lookup import text
 from evaltrace._records import STATUS_ERROR, Span
 from evaltrace.grading._sessions import without_resumed
-from evaltrace.ingest import _dialects
 from evaltrace.ingest._assembly._duplicates import without_doubles
 from evaltrace.ingest._assembly._plan import Plan
 from evaltrace.ingest._assembly._sources import Found
 from evaltrace.ingest._assembly._steps import decisions, paused_calls, step_of
 from evaltrace.ingest._assembly._trees import Trace, Tree
-from evaltrace.ingest._dialects import text
 from evaltrace.run import Approval, Step
 
 _EVIDENCE = frozenset((names.RETRIEVED, names.CITED, names.ABSTAINED))
@@ -64,7 +64,7 @@ class Parts:
         self._endings(root, trace.spans, scopes)
 
     def _endings(self, root: Span, spans: dict[str, Span], scopes: set[str]) -> None:
-        if _dialects.ADK_SCOPE in scopes:
+        if _lookup.ADK_SCOPE in scopes:
             self._adk_ending(spans)
         for span in (root, *self.agents):
             if "final_result" in span.attributes or names.PAUSED_TOOLS in span.attributes:
@@ -90,7 +90,7 @@ class Parts:
         elif role == "retriever":
             plan.sources.add_retriever(self.found, span)
         agent = text(span.attributes.get(names.AGENT_NAME)) if span.name == "invoke_agent" else None
-        for name in (span.name, _dialects.name_of(span), agent) if plan.nodes else ():
+        for name in (span.name, _lookup.name_of(span), agent) if plan.nodes else ():
             if name and name in plan.nodes:
                 return step_of(span, "span", plan.labels, name, parent)
         return None
@@ -99,7 +99,7 @@ class Parts:
         approvals, refused = decisions(span)
         self.approvals += approvals
         self.spanless += refused
-        if not is_call and _dialects.span_status(span) == "pending":
+        if not is_call and _lookup.span_status(span) == "pending":
             self.pauses.append(span.end_ns)
 
     def _last_model_call(self) -> int:
@@ -111,7 +111,7 @@ class Parts:
         for index, step in enumerate(self.steps):
             blank = step.kind == "tool" and step.digest is None and step.arguments is None
             last = 0 < went_on < step.end_ns and step.status == "ok" and step.name not in _FINAL_TOOLS
-            if blank and last and spans[step.id].scope.name == _dialects.ADK_SCOPE:
+            if blank and last and spans[step.id].scope.name == _lookup.ADK_SCOPE:
                 self.steps[index] = structs.replace(step, status="pending")
                 self.doubt = f"without content, ADK does not show whether {step.name} ran or was paused"
 
@@ -125,7 +125,7 @@ class Parts:
         self.steps = steps = without_resumed(self.steps)
         for index, step in enumerate(steps):
             passed = step.status == "pending" and went_on >= step.end_ns > 0
-            if passed and step.id in spans and _dialects.pauses_silently(spans[step.id]):
+            if passed and step.id in spans and _lookup.pauses_silently(spans[step.id]):
                 # The run went on, so the tool just returned nothing; unless the next call takes this one up.
                 again = next((other for other in steps[index : index + 20] if step.precedes(other)), None)
                 if not (again and again.name == step.name and again.start_ns < self._next_model_call(step)):

@@ -6,11 +6,11 @@ from typing import Any, get_args
 
 from evaltrace import _names as names
 from evaltrace._content import MARKER, is_clean, parse, text_of, value_of
+from evaltrace._dialects import _lookup
 from evaltrace._records import Span
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._evidence import Evidence, Source
 from evaltrace.grading._matching import check_key, regex
-from evaltrace.ingest import _dialects
 from evaltrace.ingest._assembly._steps import strings
 from evaltrace.run import Answer, Step
 
@@ -87,7 +87,7 @@ class Found:
         get = span.attributes.get
         self.retrieved += strings(get(names.RETRIEVED))
         self.cited += strings(get(names.CITED))
-        self.abstained |= _dialects.flag(get(names.ABSTAINED))
+        self.abstained |= _lookup.flag(get(names.ABSTAINED))
         self.exists = True
 
 
@@ -104,7 +104,7 @@ class Sources:
         found.searched = True
         if self._evidence.retrieved or names.RETRIEVED in span.attributes:
             return
-        ids = documents(span) if _dialects.span_status(span) == "ok" else []
+        ids = documents(span) if _lookup.span_status(span) == "ok" else []
         found.retrieved += filter(None, ids or ())
         found.exists = True
         found.unread |= ids is None or not all(ids)

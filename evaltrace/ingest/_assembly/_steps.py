@@ -4,12 +4,12 @@ from typing import Any, Literal
 
 from evaltrace import _names as names
 from evaltrace._content import is_clean, parse
+from evaltrace._dialects import _lookup, _payloads
+from evaltrace._dialects._lookup import text
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import STATUS_ERROR, Attributes, Span
 from evaltrace.grading._checks import BARE, LABEL, UNRUN, YES
 from evaltrace.grading._recording import Labels
-from evaltrace.ingest import _dialects, _payloads
-from evaltrace.ingest._dialects import text
 from evaltrace.run import Approval, Step
 
 _DECISION = "pydantic_ai.approval.decision"
@@ -17,7 +17,7 @@ _DECISION = "pydantic_ai.approval.decision"
 _UNUSUAL = frozenset(
     (
         names.STATUS, names.OUTCOME, names.CHECKS, names.CONTENT_MISSING, names.SCHEMA_VERSION, names.IDEMPOTENCY_KEY,
-        names.EXECUTOR, names.ERROR_TYPE, _dialects.KIND, "traceloop.span.kind", "traceloop.entity.name",
+        names.EXECUTOR, names.ERROR_TYPE, _lookup.KIND, "traceloop.span.kind", "traceloop.entity.name",
         "gcp.vertex.agent.tool_response", "gen_ai.tool.status", "pydantic_ai.tool.deferral.name", "tool_response",
     )
 )  # fmt: skip
@@ -42,7 +42,7 @@ def is_plain_call(span: Span) -> bool:
     if span.events or span.status == STATUS_ERROR or span.end_ns < span.start_ns:
         return False
     get = span.attributes.get
-    if span.scope.name == _dialects.ADK_SCOPE or not _UNUSUAL.isdisjoint(span.attributes):
+    if span.scope.name == _lookup.ADK_SCOPE or not _UNUSUAL.isdisjoint(span.attributes):
         return False
     name = get(names.TOOL_NAME)
     return type(name) is type(get(names.ARGUMENTS)) is type(get(names.RESULT)) is str and bool(name)
@@ -84,19 +84,19 @@ def step_of(
     if kind == "tool" and (plain := _plain_call(span, parent, executor)):
         return plain
     get, checks = span.attributes.get, recorded_checks(span.attributes)
-    status, arguments, result = _dialects.span_status(span), None, None
+    status, arguments, result = _lookup.span_status(span), None, None
     if kind == "tool":
-        name = _dialects.tool_name(span)
+        name = _lookup.tool_name(span)
         (arguments, bare), (result, shown) = _payloads.arguments(span), _payloads.result(span)
         if status == "ok" or shown in ("pending", "denied"):
-            status = "pending" if shown == "ok" and _dialects.seems_paused(span) else shown
+            status = "pending" if shown == "ok" and _lookup.seems_paused(span) else shown
         if bare:
             checks[BARE] = YES
         if get("pydantic_ai.tool.failure_stage") == "validation":
             checks[UNRUN] = YES
     elif kind == "step":
         name = text(get(names.STEP)) or span.name
-    declared = _dialects.declared_status(span)
+    declared = _lookup.declared_status(span)
     # To a decorator, the exception that pauses a run looks like any other.
     status = declared if declared and not (declared == "error" and status == "pending") else status
     outcome = text(get(names.OUTCOME))
@@ -109,12 +109,12 @@ def step_of(
         kind=kind,
         parent=parent,
         outcome=outcome and labels.restore(outcome, checks.get(LABEL)),
-        error=_dialects.error_type(span) if status == "error" else None,
+        error=_lookup.error_type(span) if status == "error" else None,
         arguments=arguments,
         result=result,
         digest=get(names.DIGEST) if is_digest(get(names.DIGEST)) else None,
         checks=checks,
-        call_id=_dialects.call_id(span) if kind == "tool" else None,
+        call_id=_lookup.call_id(span) if kind == "tool" else None,
         schema_version=text(get(names.SCHEMA_VERSION)),
         idempotency_key=text(get(names.IDEMPOTENCY_KEY)),
         executor=text(get(names.EXECUTOR)) or executor,
@@ -137,7 +137,7 @@ def approved_digest(attributes: Attributes) -> str | None:
 def _approval(attributes: Attributes, default_id: str, granted_ns: int) -> Approval:
     get = attributes.get
     # An expiry that cannot be read has passed.
-    expires = None if get(names.APPROVAL_EXPIRES) is None else int(_dialects.number(get(names.APPROVAL_EXPIRES)) or 0)
+    expires = None if get(names.APPROVAL_EXPIRES) is None else int(_lookup.number(get(names.APPROVAL_EXPIRES)) or 0)
     given_id = text(get(names.APPROVAL_ID))
     return Approval(
         id=given_id if given_id and is_clean(given_id) else default_id,
@@ -162,7 +162,7 @@ def decisions(span: Span) -> tuple[list[Approval], list[Step]]:
         elif event.name == _DECISION:
             get, at, own_id = event.attributes.get, event.time_ns, f"{span.span_id}.{number}"
             tool, call_id = text(get(names.TOOL_NAME)) or "", text(get(names.CALL_ID))
-            if _dialects.flag(get("pydantic_ai.approval.approved")):
+            if _lookup.flag(get("pydantic_ai.approval.approved")):
                 # It is written on the span of the call that it let run.
                 approvals.append(Approval(id=own_id, tool=tool, granted_ns=min(at, span.start_ns), call_id=call_id))
             else:

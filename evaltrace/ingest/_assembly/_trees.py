@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from evaltrace import _names as names
+from evaltrace._dialects._lookup import Role, metadata, role, span_status
 from evaltrace._records import Span
-from evaltrace.ingest._dialects import Role, metadata, role, span_status
 
 _WORK = ("model", "tool", "retriever")
 _SERVER, _CONSUMER = 2, 5

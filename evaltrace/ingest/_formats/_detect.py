@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from evaltrace._dialects._messages import is_message
 from evaltrace._errors import InputError
 from evaltrace._records import Record
 from evaltrace.ingest._formats import _console, _jaeger, _otlp
 from evaltrace.ingest._formats._transcripts import MESSAGE_KEYS, Transcripts
-from evaltrace.ingest._messages import is_message
 
 KNOWN = "Give OTLP (JSON, JSON lines or protobuf), a Jaeger or Tempo export, or chat transcripts."
 _OTLP_KEYS = ("resourceSpans", "batches", "resourceLogs", "resourceMetrics")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from evaltrace import _diagnostics, _names
+from evaltrace._dialects._lookup import role
 from evaltrace._pipeline._engine import Engine
 from evaltrace._records import Log, Record, Span
-from evaltrace.ingest._dialects import role
 from evaltrace.run import Graded
 from evaltrace.sdk._collect._open_run import Group
 from evaltrace.sdk._collect._tracker import MAX_BYTES, Item, Tracker

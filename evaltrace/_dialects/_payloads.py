@@ -4,9 +4,9 @@ from typing import Any
 
 from evaltrace import _names as names
 from evaltrace._content import MALFORMED, parse, text_of
+from evaltrace._dialects._lookup import ADK_SCOPE, KIND, text
+from evaltrace._dialects._messages import words
 from evaltrace._records import Span
-from evaltrace.ingest._dialects import ADK_SCOPE, KIND, text
-from evaltrace.ingest._messages import words
 from evaltrace.run import Status
 
 _ADK_RESULT = "gcp.vertex.agent.tool_response"

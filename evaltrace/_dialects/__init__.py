@@ -1,0 +1,1 @@
+"""How each framework and instrumentor writes its spans."""
