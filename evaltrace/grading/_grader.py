@@ -10,7 +10,7 @@ from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Rule
 from evaltrace.grading._edges import declared_edges, edges
 from evaltrace.grading._recording import Recorder
-from evaltrace.grading._rules import _approval, _effects, _order, _results, _retry, _sequence
+from evaltrace.grading._rules import _approval, _effects, _order, _python, _results, _retry, _sequence
 from evaltrace.grading._rules._input import RuleCheck, RuleInput
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import conversations, joined, unseen
@@ -37,7 +37,7 @@ _KINDS: dict[str, Callable[[Any, Contract], RuleCheck]] = {
 
 def _compile(rule: Rule, contract: Contract) -> RuleCheck:
     if rule.python:
-        return _custom.python(rule.python, contract, rule.scope)
+        return _python.python(rule.python, contract, rule.scope)
     return _KINDS[rule.kind](rule.body, contract)
 
 
