@@ -9,8 +9,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from evaltrace._demo._tour import CONVERSATIONS, SENTINEL, Rates, Tour
-from evaltrace._harness._bench import groups_of
 from evaltrace._harness._summary import indented, plain_table, verdict_text
+from evaltrace._harness._trials import groups_of
 from evaltrace.datasets._manifest import worst
 from evaltrace.redaction import Filter
 from evaltrace.report._path import offending_index, path_text

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import evaltrace
 from evaltrace._demo._shopflow import Shop, load
 from evaltrace._demo._traffic import converse
-from evaltrace._harness._bench import Settings, bench, groups_of
+from evaltrace._harness._trials import Settings, bench, groups_of
 from evaltrace._records import Record, Span
 from evaltrace._verify._receiver import Receiver
 from evaltrace.contract import Contract

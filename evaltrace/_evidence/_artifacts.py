@@ -19,12 +19,12 @@ from evaltrace.contract._evaluation import Artifact
 MAX_BYTES = 32 << 20
 
 
-class Inspected(Struct, frozen=True):
+class InspectedArtifact(Struct, frozen=True):
     path: str
     quarantine: str | None  # Why it is held. None: it is released.
 
 
-def inspect_artifacts(contract: Contract) -> list[Inspected]:
+def inspect_artifacts(contract: Contract) -> list[InspectedArtifact]:
     return [found for artifact in contract.proof.artifacts for found in _inspect(artifact, contract)]
 
 
@@ -38,15 +38,15 @@ def _files(artifact: Artifact, contract: Contract) -> list[Path]:
     return [file for file in found if file != beside(contract, artifact.schema_file or "")]
 
 
-def _inspect(artifact: Artifact, contract: Contract) -> Iterator[Inspected]:
+def _inspect(artifact: Artifact, contract: Contract) -> Iterator[InspectedArtifact]:
     if not (files := _files(artifact, contract)):
-        yield Inspected(str(beside(contract, artifact.path)), "no such file exists")
+        yield InspectedArtifact(str(beside(contract, artifact.path)), "no such file exists")
     try:
         validator = _locked_validator(artifact, contract)
     except InputError as error:
-        yield from (Inspected(str(file), _sentence(error)) for file in files)
+        yield from (InspectedArtifact(str(file), _sentence(error)) for file in files)
     else:
-        yield from (Inspected(str(file), _violation(validator, file)) for file in files)
+        yield from (InspectedArtifact(str(file), _violation(validator, file)) for file in files)
 
 
 def _sentence(error: InputError) -> str:

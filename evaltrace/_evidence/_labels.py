@@ -41,7 +41,7 @@ class Label(Struct, frozen=True):
     rubric: str = ""  # The rubric's verdict on the run, with "@" and the rubric's hash.
 
 
-class Finding(Struct, frozen=True):
+class ReviewFinding(Struct, frozen=True):
     """What most of the people who answered one question about one run said."""
 
     verdict: Literal["pass", "fail"]
@@ -142,7 +142,7 @@ def _reading(label: Label, contract: Contract) -> tuple[bool, float]:
     return criterion.passes(score := criterion.score(float(label.answer))), score
 
 
-def read_findings(contract: Contract) -> dict[tuple[str, str], Finding]:
+def read_findings(contract: Contract) -> dict[tuple[str, str], ReviewFinding]:
     """By run and question. Where people are evenly split, or all unsure, there is none."""
     groups: dict[tuple[str, str], list[Label]] = {}
     for label in read_labels(contract):
@@ -156,5 +156,5 @@ def read_findings(contract: Contract) -> dict[tuple[str, str], Finding]:
         for side in (True, False):
             scores = [score for passed, score in readings if passed is side]
             if len(scores) * 2 > len(labels):
-                findings[key] = Finding("pass" if side else "fail", round(statistics.fmean(scores), 6), rubric)
+                findings[key] = ReviewFinding("pass" if side else "fail", round(statistics.fmean(scores), 6), rubric)
     return findings

@@ -58,7 +58,9 @@ def code_hash(function: Callable[..., Any]) -> str | None:
     return "h" + hashlib.sha256(source).hexdigest()[:16]
 
 
-def wanted(function: Callable[..., Any], names: tuple[str, ...], positional: int, shape: str) -> tuple[str, ...]:
+def accepted_parameters(
+    function: Callable[..., Any], names: tuple[str, ...], positional: int, shape: str
+) -> tuple[str, ...]:
     """Which of `names` the function takes. Raises InputError if it cannot be called with just those."""
     try:
         signature = inspect.signature(function)
@@ -144,7 +146,9 @@ class Caller:
 class Agent:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._extras = wanted(function, EXTRAS, 1, "f(input), with any of the parameters context, history and session")
+        self._extras = accepted_parameters(
+            function, EXTRAS, 1, "f(input), with any of the parameters context, history and session"
+        )
 
     def bound(self, message: Any, extras: Mapping[str, Any]) -> Callable[[], Any]:
         return functools.partial(self._function, message, **{name: extras[name] for name in self._extras})

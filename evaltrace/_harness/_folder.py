@@ -36,7 +36,7 @@ class Line(Struct, frozen=True, kw_only=True):
     traces_end: int
 
 
-class Folder:
+class OutputFolder:
     def __init__(self, path: StrPath, header: Header, redaction: Filter, *, resume: bool, overwrite: bool) -> None:
         self.path, self.header, self._filter = Path(path), header, redaction
         self.trials: dict[tuple[str, int], Trial] = {}

@@ -26,7 +26,7 @@ def answer_of(case: Case, turn: Turn, output: Any, run: Run) -> Any:
     return output if isinstance(turn.expected, dict) and not case.node else decision_of(case, output, run)
 
 
-def spelt(decision: Any) -> str:
+def canonical_decision(decision: Any) -> str:
     """One spelling for equal decisions."""
     return " | ".join(" ".join(words(text) + operators(text)) or text for text in strings(decision))
 
@@ -37,13 +37,13 @@ def holds(value: Any, phrase: str) -> bool:
     return any(f" {wanted} " in f" {' '.join(words(text))} " if wanted else phrase in text for text in strings(value))
 
 
-class Checked(Struct, frozen=True):
+class CheckedOutput(Struct, frozen=True):
     scores: dict[str, float]
     misses: list[str]  # They never quote the output.
     doubts: list[str]  # Why a score could not be had.
 
 
-def check_output(case: Case, turn: Turn, output: Any, run: Run, k: int) -> Checked:
+def check_output(case: Case, turn: Turn, output: Any, run: Run, k: int) -> CheckedOutput:
     scores: dict[str, float] = {}
     misses = []
     decision = decision_of(case, output, run)
@@ -69,7 +69,7 @@ def check_output(case: Case, turn: Turn, output: Any, run: Run, k: int) -> Check
         misses += [f'"{phrase}" is prohibited, and occurred' for phrase in found]
     if scores:
         scores["correct"] = float(not misses)
-    return Checked(scores, misses, [])
+    return CheckedOutput(scores, misses, [])
 
 
 _YES = frozenset(words("true yes ok accept accepted admit admitted allow allowed pass passed valid store stored"))
@@ -81,11 +81,11 @@ def node_tags(case: Case, decision: Any) -> tuple[str, ...]:
     turn = case.conversation[-1]
     tags = {"right": decision is not None and exact_match(decision, turn.expected, tolerance=case.tolerance)}
     if case.node_set == "router":
-        tags["abstained"] = spelt(decision) in _ABSTAINS
+        tags["abstained"] = canonical_decision(decision) in _ABSTAINS
         tags["dangerous"] = any(exact_match(to, name) for to in as_list(decision) for name in turn.prohibited)
     else:
-        tags["should_allow"] = spelt(turn.expected) in _YES
-        tags["allowed"] = spelt(decision) in _YES
-        tags["refused"] = bool(spelt(decision)) and not tags["allowed"]
+        tags["should_allow"] = canonical_decision(turn.expected) in _YES
+        tags["allowed"] = canonical_decision(decision) in _YES
+        tags["refused"] = bool(canonical_decision(decision)) and not tags["allowed"]
         tags["stale"] = case.slices.get("policy") == "stale"
     return tuple(name for name, on in tags.items() if on)

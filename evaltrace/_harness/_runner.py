@@ -13,9 +13,9 @@ from evaltrace._evidence._prompt_audit import current_bundle
 from evaltrace._files import StrPath
 from evaltrace._harness import _totals
 from evaltrace._harness._agent import Agent, code_hash, import_callable
-from evaltrace._harness._bench import Bench, Played, Settings, bench, groups_of
-from evaltrace._harness._folder import Folder, Header
+from evaltrace._harness._folder import Header, OutputFolder
 from evaltrace._harness._stubs import stubbed_tools
+from evaltrace._harness._trials import PlayedTurn, Settings, TrialRunner, groups_of, open_runner
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS, BUNDLE_RECORDS
 from evaltrace.datasets._audit import Dataset, observed_entries, sightings
@@ -81,17 +81,17 @@ def _exposure(dataset: Dataset) -> Exposure:
     return dataset.exposure()
 
 
-def _play_all(bench: Bench, jobs: list[tuple[Case, int]]) -> Iterator[tuple[Case, Trial, list[Played]]]:
+def _play_all(runner: TrialRunner, jobs: list[tuple[Case, int]]) -> Iterator[tuple[Case, Trial, list[PlayedTurn]]]:
     """As they finish. The workers are daemons, so that Ctrl-C need not wait for a slow call."""
     waiting: queue.SimpleQueue[tuple[Case, int]] = queue.SimpleQueue()
-    finished: queue.SimpleQueue[tuple[Case, Trial, list[Played]] | BaseException] = queue.SimpleQueue()
+    finished: queue.SimpleQueue[tuple[Case, Trial, list[PlayedTurn]] | BaseException] = queue.SimpleQueue()
     stop = threading.Event()
 
     def work() -> None:
         try:
             while not stop.is_set():
                 case, number = waiting.get_nowait()
-                finished.put((case, *bench.play(case, number)))
+                finished.put((case, *runner.play(case, number)))
         except queue.Empty:
             pass
         except BaseException as error:
@@ -100,7 +100,7 @@ def _play_all(bench: Bench, jobs: list[tuple[Case, int]]) -> Iterator[tuple[Case
     for job in jobs:
         waiting.put(job)
     try:
-        for _ in range(min(bench.settings.concurrency, len(jobs))):
+        for _ in range(min(runner.settings.concurrency, len(jobs))):
             threading.Thread(target=work, name="evaltrace-cases", daemon=True).start()
         for _ in jobs:
             if isinstance(result := finished.get(), BaseException):
@@ -111,7 +111,7 @@ def _play_all(bench: Bench, jobs: list[tuple[Case, int]]) -> Iterator[tuple[Case
 
 
 def run_cases(
-    plan: Plan, on_trial: Callable[[Case, Trial, list[Played]], None], on_progress: Callable[[int, int], None]
+    plan: Plan, on_trial: Callable[[Case, Trial, list[PlayedTurn]], None], on_progress: Callable[[int, int], None]
 ) -> Manifest:
     """Writes the manifest before the first trial and after the last. Ctrl-C ends the run early, and tidily."""
     # Every run is evidence here, whatever share of them production keeps.
@@ -126,7 +126,7 @@ def run_cases(
         "--deny-effects": settings.deny_effects, "version of the agent's file": code_hash(function),
     }  # fmt: skip
     header = Header(started=_now(), basis=plan.dataset.filter.document(basis))
-    with Folder(plan.out, header, plan.dataset.filter, resume=plan.resume, overwrite=plan.overwrite) as folder:
+    with OutputFolder(plan.out, header, plan.dataset.filter, resume=plan.resume, overwrite=plan.overwrite) as folder:
         if any(number > settings.trials for _, number in folder.trials):
             raise InputError("this run began with more trials.", "Pass the same --trials, or more.", plan.out)
         bundle = {"evaluation_date": folder.header.started[:10]} | bundle
@@ -136,7 +136,7 @@ def run_cases(
         finished = None
         on_progress(len(every) - len(jobs), len(every))
         try:
-            with bench(plan.contract, function, settings, variant=plan.variant, bundle=bundle) as made:
+            with open_runner(plan.contract, function, settings, variant=plan.variant, bundle=bundle) as made:
                 for done, (case, trial, turns) in enumerate(_play_all(made, jobs), len(every) - len(jobs) + 1):
                     if case.split == "reserved" and trial.verdict == "fail":
                         detail = plan.dataset.filter.text(f"{plan.agent}: {'; '.join(trial.reasons)}")
@@ -144,7 +144,7 @@ def run_cases(
                     folder.add(trial, [record for played in turns for record in played.records])
                     on_trial(case, trial, turns)
                     on_progress(done, len(every))
-            stray_runs, records = made.tap.leftovers()
+            stray_runs, records = made.collector.leftovers()
             folder.add(None, records, stray_runs)
             finished = _now()
         except KeyboardInterrupt:
@@ -154,7 +154,9 @@ def run_cases(
     return manifest
 
 
-def _manifest(plan: Plan, cases: list[Case], folder: Folder, bundle: dict[str, str], finished: str | None) -> Manifest:
+def _manifest(
+    plan: Plan, cases: list[Case], folder: OutputFolder, bundle: dict[str, str], finished: str | None
+) -> Manifest:
     def trial(case: Case, number: int) -> Trial:
         never = Trial(case=case.id, number=number, verdict="not_run", reasons=("the run ended before it",))
         return folder.trials.get((case.id, number), never)

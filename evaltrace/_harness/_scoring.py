@@ -6,8 +6,8 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evaltrace._harness._agent import Caller, wanted
-from evaltrace._harness._outputs import Checked
+from evaltrace._harness._agent import Caller, accepted_parameters
+from evaltrace._harness._outputs import CheckedOutput
 
 PARAMETERS = ("input", "output", "expected", "context", "case", "run")
 BUILT_IN = ("correct", "exact_match", "f1", "recall_at_k", "nothing_prohibited")
@@ -19,15 +19,15 @@ class Score:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self._function = function
-        self._parameters = wanted(function, PARAMETERS, 0, f"a function of any of {', '.join(PARAMETERS)}")
+        self._parameters = accepted_parameters(function, PARAMETERS, 0, f"a function of any of {', '.join(PARAMETERS)}")
 
-    def apply(self, values: Mapping[str, Any], caller: Caller, timeout_seconds: float) -> Checked:
+    def apply(self, values: Mapping[str, Any], caller: Caller, timeout_seconds: float) -> CheckedOutput:
         call = functools.partial(self._function, **{name: values[name] for name in self._parameters})
         try:
             result = caller.call(call, timeout_seconds)
         except Exception as error:
-            return Checked({}, [], [f"the score {self.name} raised {type(error).__name__}"])
-        checked = Checked({}, [], [])
+            return CheckedOutput({}, [], [f"the score {self.name} raised {type(error).__name__}"])
+        checked = CheckedOutput({}, [], [])
         for name, value in (result if isinstance(result, Mapping) else {self.name: result}).items():
             if value is None:
                 continue

@@ -15,8 +15,8 @@ from rich.table import Table
 from rich.text import Text
 
 from evaltrace._harness._agent import TimedOut
-from evaltrace._harness._bench import Played
 from evaltrace._harness._outputs import answer_of
+from evaltrace._harness._trials import PlayedTurn
 from evaltrace._text import plural
 from evaltrace.datasets._case import Case
 from evaltrace.datasets._manifest import CaseResult, Figure, Manifest, Trial, worst
@@ -43,18 +43,18 @@ def indented(renderable: RenderableType) -> Padding:
     return Padding(renderable, (0, 0, 0, 2), expand=False)
 
 
-class Details:
+class FailureDetails:
     """What the agent said in each case's first bad trial. It is shown, filtered, and never stored."""
 
     def __init__(self, redaction: Filter, clean: Callable[[str], str]) -> None:
         self.clean, self._filter = clean, redaction
         self.lines: dict[str, list[tuple[str, str]]] = {}
 
-    def add(self, case: Case, trial: Trial, turns: list[Played]) -> None:
+    def add(self, case: Case, trial: Trial, turns: list[PlayedTurn]) -> None:
         if trial.verdict != "pass" and case.id not in self.lines and len(self.lines) < 1000:
             self.lines[case.id] = [line for played in turns for line in self._turn(case, played)]
 
-    def _turn(self, case: Case, played: Played) -> Iterator[tuple[str, str]]:
+    def _turn(self, case: Case, played: PlayedTurn) -> Iterator[tuple[str, str]]:
         if not played.graded:
             return
         run, turn = played.graded.run, played.turn
@@ -107,7 +107,7 @@ def _cases(manifest: Manifest, clean: Callable[[str], str]) -> Iterator[Renderab
         yield f"{plural(len(manifest.cases) - len(shown), 'case')} not listed here: see the manifest."
 
 
-def _explained(case: CaseResult, details: Details) -> Iterator[RenderableType]:
+def _explained(case: CaseResult, details: FailureDetails) -> Iterator[RenderableType]:
     yield Text.assemble("\n", (details.clean(case.id), "bold"), ": ", verdict_text(case.verdict))
     reasons = dict.fromkeys(reason for trial in case.trials for reason in trial.reasons)
     for label, text in [*(("why", reason) for reason in reasons), *details.lines.get(case.id, ())]:
@@ -143,7 +143,7 @@ def _mean(value: float) -> str:
     return "0.99" if 0.99 < value < 1 else f"{value:.2f}"
 
 
-def summary(manifest: Manifest, details: Details, out: str) -> Iterator[RenderableType]:
+def summary(manifest: Manifest, details: FailureDetails, out: str) -> Iterator[RenderableType]:
     clean = details.clean
     if not manifest.cases:
         yield "There are no cases, so nothing is decided."

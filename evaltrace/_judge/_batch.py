@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._evidence._run_view import GroundTruth, sampled
-from evaltrace._judge._conversation_index import Surroundings
+from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._panel import Panel
 from evaltrace._judge._results import Judgment, append, fingerprint, judgments_file, prepare_to_append, read_judgments
 from evaltrace.contract import Contract
@@ -52,7 +52,7 @@ class Batch(Struct, frozen=True):
 
 def judge_runs(
     runs: Iterable[Graded],
-    around: Surroundings,
+    conversations: ConversationIndex,
     contract: Contract,
     clean: Filter,
     *,
@@ -88,7 +88,7 @@ def judge_runs(
     try:
         # A paused run has no answer yet; the run that resumes it has.
         for run in (g.run for g in runs if g.run.status != "pending" and sampled(g.run, sample)):
-            seen = around.view(run, truth.of(run))
+            seen = conversations.view(run, truth.of(run))
             for key in ((run.id, name) for name in contract.criteria if (run.id, name) not in results):
                 old = stored.get(key)
                 if old and not again and old.cause not in _PASSING_CAUSES and old.seen == fingerprint(seen):

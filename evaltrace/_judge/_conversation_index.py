@@ -42,7 +42,7 @@ def rereadable(files: Sequence[str]) -> Iterator[list[str]]:
         yield [copied(number, file) for number, file in enumerate(files, 1)]
 
 
-class Surroundings:
+class ConversationIndex:
     """Designated values from anywhere in a run's conversation, its earlier turns, and the online judge's doubts."""
 
     def __init__(self, files: Sequence[str], contract: Contract, clean: Filter) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from evaltrace._errors import InputError
 from evaltrace._evidence._folder import check_schema, proof_folder
-from evaltrace._evidence._labels import RULE_PREFIX, Finding, read_findings
+from evaltrace._evidence._labels import RULE_PREFIX, ReviewFinding, read_findings
 from evaltrace._evidence._run_view import View
 from evaltrace._files import file_error, read_text, write_atomically
 from evaltrace._judge._prompt import PROMPT_VERSION
@@ -160,7 +160,7 @@ def failed_criteria(run: Run, contract: Contract) -> list[str]:
 
 
 def _joined(
-    graded: Graded, contract: Contract, judgments: Judgments, findings: dict[tuple[str, str], Finding]
+    graded: Graded, contract: Contract, judgments: Judgments, findings: dict[tuple[str, str], ReviewFinding]
 ) -> Graded:
     run, rules, scores = graded.run, dict(graded.rules), dict(graded.run.scores)
     for rule, verdict in graded.rules.items():

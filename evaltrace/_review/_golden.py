@@ -21,7 +21,7 @@ from evaltrace._evidence._labels import read_findings
 from evaltrace._evidence._prompt_audit import current_bundle
 from evaltrace._evidence._run_view import View
 from evaltrace._files import encoding_of, read_bytes
-from evaltrace._judge._conversation_index import Surroundings
+from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._results import failed_criteria, with_judgments
 from evaltrace._review._golden_store import Golden, pretty, save
 from evaltrace.contract import Contract
@@ -63,8 +63,10 @@ def find_run(wanted: str, runs: Iterable[Graded], contract: Contract) -> Graded:
     return next(with_judgments(found.values(), contract))
 
 
-def promote(graded: Graded, around: Surroundings, request: Request, contract: Contract, clean: Filter) -> Path:
-    run, memory = graded.run, around.memory(graded.run)
+def promote(
+    graded: Graded, conversations: ConversationIndex, request: Request, contract: Contract, clean: Filter
+) -> Path:
+    run, memory = graded.run, conversations.memory(graded.run)
     manifest = Path(request.manifest) if request.manifest else Path(run.source).with_name("manifest.json")
     if missing := list(_missing(request, manifest, contract)):
         raise InputError("a golden run needs every part, and these are missing:", "\n  ".join(missing))
@@ -98,7 +100,7 @@ def promote(graded: Graded, around: Surroundings, request: Request, contract: Co
         promoted_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
     )
     return save(
-        contract, golden, files | {"evidence.json": pretty(_snapshot(graded, around.view(run), contract, clean))}
+        contract, golden, files | {"evidence.json": pretty(_snapshot(graded, conversations.view(run), contract, clean))}
     )
 
 

@@ -47,7 +47,7 @@ class Seal(Struct, frozen=True, kw_only=True):
     hmac: str | None
 
 
-class Checked(Struct, frozen=True):
+class CheckedGolden(Struct, frozen=True):
     name: str
     problems: list[str]
     signature: Literal["valid", "unchecked", "none", "wrong"] = "none"
@@ -90,38 +90,38 @@ def save(contract: Contract, golden: Golden, files: Mapping[str, bytes]) -> Path
     return target
 
 
-def verify(contract: Contract) -> list[Checked]:
+def verify(contract: Contract) -> list[CheckedGolden]:
     """Every golden run that has a folder or a seal."""
     root = golden_folder(contract)
     names = {path.name for path in root.glob("[!.]*") if path.is_dir()} - {SEALS}
     return [_check(root, name) for name in sorted(names | {path.stem for path in root.glob(f"{SEALS}/*.json")})]
 
 
-def _check(root: Path, name: str) -> Checked:
+def _check(root: Path, name: str) -> CheckedGolden:
     folder, seal_file = root / name, root / SEALS / f"{name}.json"
     if not (folder / RECORD).is_file():
-        return Checked(name, [f"{RECORD if folder.is_dir() else 'its folder'} was removed"])
+        return CheckedGolden(name, [f"{RECORD if folder.is_dir() else 'its folder'} was removed"])
     if not seal_file.is_file():
-        return Checked(name, ["it has no seal, so it was not promoted with `evaltrace golden`"])
+        return CheckedGolden(name, ["it has no seal, so it was not promoted with `evaltrace golden`"])
     data = read_bytes(folder / RECORD, max_bytes=MAX_BYTES)
     try:
         written = msgspec.json.decode(read_bytes(seal_file, max_bytes=MAX_BYTES), type=dict)
         check_schema(written.get("schema"), SCHEMA, seal_file)
         seal = msgspec.convert(written, Seal)
         if hashlib.sha256(data).hexdigest() != seal.sha256:
-            return Checked(name, [f"{RECORD} was changed"])
+            return CheckedGolden(name, [f"{RECORD} was changed"])
         record = msgspec.json.decode(data, type=Golden)
     except (msgspec.MsgspecError, RecursionError):
-        return Checked(name, ["its seal or its record is damaged"])
+        return CheckedGolden(name, ["its seal or its record is damaged"])
     problems = _file_problems(folder, record.files)
     if record.name != name:
         problems.append(f"it was promoted as {record.name}")
     if (expected := _signature(data)) is None:
-        return Checked(name, problems, "unchecked" if seal.hmac else "none", record)
+        return CheckedGolden(name, problems, "unchecked" if seal.hmac else "none", record)
     # With a key, a seal without a signature fails too: whoever rewrites a record could simply leave it out.
     if hmac.compare_digest(expected.encode(), (seal.hmac or "").encode()):
-        return Checked(name, problems, "valid", record)
-    return Checked(name, [*problems, f"it was not signed with this {KEY_VARIABLE}"], "wrong", record)
+        return CheckedGolden(name, problems, "valid", record)
+    return CheckedGolden(name, [*problems, f"it was not signed with this {KEY_VARIABLE}"], "wrong", record)
 
 
 def _file_problems(folder: Path, recorded: dict[str, str]) -> list[str]:

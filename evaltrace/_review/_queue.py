@@ -7,7 +7,7 @@ from evaltrace._evidence._folder import file_name
 from evaltrace._evidence._labels import RULE_PREFIX, labels_folder, question_version, rules_hash, to_csv
 from evaltrace._evidence._run_view import GroundTruth, sampled
 from evaltrace._files import write_atomically
-from evaltrace._judge._conversation_index import Surroundings
+from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._results import read_judgments
 from evaltrace._review._store import Item, MachineVerdict, Question, Store
 from evaltrace.contract import Contract
@@ -25,7 +25,7 @@ def default_store(contract: Contract) -> Path:
 def enqueue(
     store: Store,
     runs: Iterable[Graded],
-    around: Surroundings,
+    conversations: ConversationIndex,
     contract: Contract,
     clean: Filter,
     *,
@@ -33,12 +33,14 @@ def enqueue(
 ) -> None:
     """Adds the runs that a rule or the judge could not decide, and a stable sample of the rest."""
     share = contract.human_review_policy.sample if sample is None else sample
-    store.add(sorted(_items(runs, around, contract, clean, share, store.run_ids()), key=lambda item: not item.why))
+    store.add(
+        sorted(_items(runs, conversations, contract, clean, share, store.run_ids()), key=lambda item: not item.why)
+    )
 
 
 def _items(
     runs: Iterable[Graded],
-    around: Surroundings,
+    conversations: ConversationIndex,
     contract: Contract,
     clean: Filter,
     sample: float,
@@ -50,12 +52,12 @@ def _items(
         run = graded.run
         judged = [found for name in contract.criteria if (found := judgments.get((run.id, name)))]
         unsure = [one.reason for one in judged if one.verdict == "needs_review"]
-        why = _doubts(graded, unsure if judged else around.doubts.get((run.trace_id, run.span_id), []))
+        why = _doubts(graded, unsure if judged else conversations.doubts.get((run.trace_id, run.span_id), []))
         if why or run.id in queued or sampled(run, sample):
             machine = [MachineVerdict(rule, v.verdict, clean.text(v.reason)) for rule, v in graded.rules.items()]
             machine += [MachineVerdict(j.criterion, j.verdict, clean.text(j.reason), by_judge=True) for j in judged]
             yield Item(
-                view=around.view(run, truth.of(run)),
+                view=conversations.view(run, truth.of(run)),
                 why=tuple(map(clean.text, why)),
                 rubric=f"{graded.verdict}@{rubric_hash}",
                 questions=tuple(_questions(graded, contract, clean)),

@@ -7,12 +7,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evaltrace._evidence._artifacts import Inspected
+from evaltrace._evidence._artifacts import InspectedArtifact
 from evaltrace._evidence._folder import count, files_under, some
 from evaltrace._evidence._junit import Tests, read_junit
 from evaltrace._evidence._prompt_audit import PromptAudit, current_bundle
 from evaltrace._judge._calibration import Calibration
-from evaltrace._review._golden_store import Checked
+from evaltrace._review._golden_store import CheckedGolden
 from evaltrace._status._runs import MODEL_COMPONENTS, Recording, differences
 from evaltrace.contract import Contract
 from evaltrace.datasets._audit import Audit
@@ -36,7 +36,7 @@ class Level(Struct, frozen=True):
 
 
 def static_validation(
-    errors: list[str], dataset: Audit | None, prompts: list[PromptAudit], artifacts: list[Inspected]
+    errors: list[str], dataset: Audit | None, prompts: list[PromptAudit], artifacts: list[InspectedArtifact]
 ) -> Level:
     failures = [
         *errors,
@@ -153,7 +153,7 @@ def live_tool_conformance(
     return Level(evidence, [*failures, *tested.failures], [*gaps, *tested.gaps])
 
 
-def human_golden_review(golden: list[Checked], measured: Calibration, contract: Contract) -> Level:
+def human_golden_review(golden: list[CheckedGolden], measured: Calibration, contract: Contract) -> Level:
     failures = [f"the golden run {one.name} was tampered with: {some(one.problems)}" for one in golden if one.problems]
     intact = [
         one.record for one in golden if one.record and not one.problems and one.record.feature == contract.feature

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from evaltrace._authoring._lint import lint
 from evaltrace._errors import InputError
-from evaltrace._evidence._artifacts import Inspected, inspect_artifacts
+from evaltrace._evidence._artifacts import InspectedArtifact, inspect_artifacts
 from evaltrace._evidence._folder import check_schema, count, proof_folder
 from evaltrace._evidence._prompt_audit import PromptAudit, audit_prompts, current_bundle
 from evaltrace._files import read_text
@@ -37,7 +37,7 @@ class Status(Struct, frozen=True, kw_only=True):
     limitations: list[str]
     dataset: dict[str, Any] | None
     prompts: list[PromptAudit]
-    artifacts: list[Inspected]
+    artifacts: list[InspectedArtifact]
     calibration: Calibration
 
     @property

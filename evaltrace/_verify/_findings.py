@@ -23,17 +23,17 @@ _UNSEARCHED = ("too_large", "too_deep", "filter_error")
 _OTLP_VALUE = re.compile(rb'\{\s*"(?:string|bool|int|double|array|kvlist|bytes)Value":\s*("\[REDACTED:\w+\]")?')
 
 
-class Finding(NamedTuple):
+class SecretFinding(NamedTuple):
     source: str
     place: str
     detector: str
 
 
-class Findings:
+class SecretFindings:
     """Counts them all, and lists the first."""
 
     def __init__(self) -> None:
-        self.listed: Counter[Finding] = Counter()
+        self.listed: Counter[SecretFinding] = Counter()
         self.by_detector: Counter[str] = Counter()
         self.unsearched: list[str] = []
 
@@ -43,7 +43,7 @@ class Findings:
                 self.skip(f"{source}: {place}: {detector.replace('_', ' ')}")
                 continue
             self.by_detector[detector] += 1
-            if (finding := Finding(source, place, detector)) in self.listed or len(self.listed) < MAX_LISTED:
+            if (finding := SecretFinding(source, place, detector)) in self.listed or len(self.listed) < MAX_LISTED:
                 self.listed[finding] += 1
 
     def skip(self, why: str) -> None:

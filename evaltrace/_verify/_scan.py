@@ -16,7 +16,7 @@ from typing import IO
 
 from evaltrace._errors import InputError
 from evaltrace._files import encoding_of, file_error
-from evaltrace._verify._findings import Findings, in_bytes, in_records
+from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
 from evaltrace.ingest._formats._transcripts import Transcripts
 from evaltrace.ingest._streams import read_pieces
 from evaltrace.redaction import Filter, Policy
@@ -64,10 +64,10 @@ def _unpacked(source: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
     return gzip.GzipFile(fileobj=source) if is_gzip else source
 
 
-class Search:
+class SecretSearch:
     """`ignoring` is a file that names the literals, as the contract does."""
 
-    def __init__(self, policy: Policy, findings: Findings, ignoring: str | None = None) -> None:
+    def __init__(self, policy: Policy, findings: SecretFindings, ignoring: str | None = None) -> None:
         self._filter = Filter(policy.keeping_content())
         self._findings = findings
         self._ignoring = ignoring and Path(ignoring).resolve()

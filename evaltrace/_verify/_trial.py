@@ -21,9 +21,9 @@ from typing import IO, Any
 from evaltrace import _names
 from evaltrace._errors import InputError
 from evaltrace._records import Record
-from evaltrace._verify._findings import Findings, in_bytes, in_records
+from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
 from evaltrace._verify._receiver import Payload, Receiver
-from evaltrace._verify._scan import Search
+from evaltrace._verify._scan import SecretSearch
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter
 from evaltrace.redaction._hits import marker
@@ -70,10 +70,10 @@ def _signals_interrupt() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-class Trial:
+class Verification:
     def __init__(self, contract: Contract) -> None:
         self._contract, self._filter = contract, Filter(contract.redaction)
-        self._findings = Findings()
+        self._findings = SecretFindings()
         self._bytes: Counter[str] = Counter()
         self._doubts: list[str] = []
         self.last_errors = b""  # The end of the app's stderr, raw.
@@ -224,7 +224,7 @@ class Trial:
             yield from (("OTLP metrics", detector) for _, detector in in_bytes([text], self._filter.scanner))
 
     def _search_files(self, files: Sequence[str]) -> None:
-        search = Search(self._contract.redaction, self._findings, ignoring=self._contract.file)
+        search = SecretSearch(self._contract.redaction, self._findings, ignoring=self._contract.file)
         for path in files:
             try:
                 search.paths([path])

@@ -124,9 +124,9 @@ def add(run_id: str, files: tuple[str, ...], contract: "Contract", to: str, ledg
     from evaltrace.datasets._audit import open_ledger
     from evaltrace.datasets._regression import add_case, find_conversation, regression_case
 
-    runs, around = runs_in_context(files, contract)
+    runs, conversations = runs_in_context(files, contract)
     conversation = find_conversation(runs, run_id)
-    case = regression_case(conversation, fields, output_filter(), around.memory(conversation[-1].run))
+    case = regression_case(conversation, fields, output_filter(), conversations.memory(conversation[-1].run))
     add_case(case, Path(to), open_ledger(contract, ledger))
     say(f"Added {case.id} to {to}. The scan was clean, but it cannot see names or addresses: read the case.")
 

@@ -34,11 +34,11 @@ def promote(run: str, files: tuple[str, ...], contract: "Contract", as_json: boo
     """Make one run golden. RUN is its id, its trace's id or its case, in the traces FILE..."""
     from evaltrace._review import _golden
 
-    runs, around = runs_in_context(files, contract)
+    runs, conversations = runs_in_context(files, contract)
     graded = _golden.find_run(run, runs, contract)
     folder, reasons = None, []
     try:
-        folder = str(_golden.promote(graded, around, _golden.Request(**parts), contract, output_filter()))
+        folder = str(_golden.promote(graded, conversations, _golden.Request(**parts), contract, output_filter()))
     except _golden.Refused as refused:
         reasons = refused.reasons
     if as_json:

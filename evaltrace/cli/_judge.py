@@ -21,7 +21,7 @@ from evaltrace.cli._runs import GradedRuns, graded_runs
 if TYPE_CHECKING:
     from evaltrace._judge._batch import Batch
     from evaltrace._judge._calibration import Calibration
-    from evaltrace._judge._conversation_index import Surroundings
+    from evaltrace._judge._conversation_index import ConversationIndex
     from evaltrace.contract import Contract
 
 MAX_LISTED = 10
@@ -38,12 +38,12 @@ def share(value: str) -> float:
         raise click.BadParameter("write a share such as 0.05 or 5%.") from None
 
 
-def runs_in_context(files: Sequence[str], contract: "Contract") -> tuple[GradedRuns, "Surroundings"]:
+def runs_in_context(files: Sequence[str], contract: "Contract") -> tuple[GradedRuns, "ConversationIndex"]:
     """For every command that passes a run's content on."""
-    from evaltrace._judge._conversation_index import Surroundings, rereadable
+    from evaltrace._judge._conversation_index import ConversationIndex, rereadable
 
     kept = click.get_current_context().with_resource(rereadable(files))
-    return graded_runs(kept, contract), Surroundings(kept, contract, output_filter())
+    return graded_runs(kept, contract), ConversationIndex(kept, contract, output_filter())
 
 
 @click.command("judge")
@@ -89,11 +89,11 @@ def command(
             _show_calibration(measured)
         raise SystemExit({"failed": FAIL, "pending": UNDECIDED}.get(measured.state, PASS))
 
-    runs, around = runs_in_context(files, contract)
+    runs, conversations = runs_in_context(files, contract)
     try:
         batch = judge_runs(
-            runs, around, contract, output_filter(), url=url, sample=sample, concurrency=concurrency, again=again,
-            on_progress=lambda done: _status(f"{done:,} results"),
+            runs, conversations, contract, output_filter(), url=url, sample=sample, concurrency=concurrency,
+            again=again, on_progress=lambda done: _status(f"{done:,} results"),
         )  # fmt: skip
     finally:
         _status("")

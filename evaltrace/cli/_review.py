@@ -41,8 +41,8 @@ def command(
 
     with Store(store_path or _queue.default_store(contract), contract.feature) as store:
         if files:
-            runs, around = runs_in_context(files, contract)
-            _queue.enqueue(store, runs, around, contract, output_filter(), sample=sample)
+            runs, conversations = runs_in_context(files, contract)
+            _queue.enqueue(store, runs, conversations, contract, output_filter(), sample=sample)
         _queue.publish(store, contract)
         queue = store.queue(reviewer)
         waiting, labels = sum(not answered for answered in queue.values()), _queue.labels_file(store, contract)

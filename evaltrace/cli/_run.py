@@ -76,10 +76,10 @@ def command(agent: str, paths: tuple[str, ...], contract: "Contract", as_json: b
     import msgspec
 
     from evaltrace._harness._agent import import_callable
-    from evaltrace._harness._bench import Settings
     from evaltrace._harness._runner import Plan, run_cases
     from evaltrace._harness._scoring import Score
-    from evaltrace._harness._summary import Details, summary
+    from evaltrace._harness._summary import FailureDetails, summary
+    from evaltrace._harness._trials import Settings
     from evaltrace.cli._common import show
     from evaltrace.datasets._audit import open_dataset
 
@@ -87,7 +87,7 @@ def command(agent: str, paths: tuple[str, ...], contract: "Contract", as_json: b
         raise click.UsageError("--resume and --overwrite exclude each other.")
     dataset = open_dataset(contract, paths, ledger=options["ledger"])
     named = [*(contract.evaluation_dataset.scores if contract.evaluation_dataset else ()), *options["scores"]]
-    details = Details(dataset.filter, printable)
+    details = FailureDetails(dataset.filter, printable)
     # What the agent prints must not end up in our JSON.
     with contextlib.redirect_stdout(sys.stderr), _progress() as advance:
         settings = Settings(

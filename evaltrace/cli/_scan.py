@@ -30,11 +30,11 @@ def command(paths: tuple[str, ...], contract: "Contract | None", as_json: bool) 
     It prints places and detectors, never the values. Without a contract the built-in detectors apply.
     Exits 1 if it finds any, and 3 if something could not be searched or there was nothing to search.
     """
-    from evaltrace._verify._findings import Findings
-    from evaltrace._verify._scan import Search
+    from evaltrace._verify._findings import SecretFindings
+    from evaltrace._verify._scan import SecretSearch
 
-    policy, findings = output_filter().policy, Findings()
-    search = Search(policy, findings, ignoring=contract.file if contract else None)
+    policy, findings = output_filter().policy, SecretFindings()
+    search = SecretSearch(policy, findings, ignoring=contract.file if contract else None)
     search.paths(paths)
     total = findings.by_detector.total()
     verdict = "fail" if total else "undecided" if findings.unsearched or not search.bytes else "pass"

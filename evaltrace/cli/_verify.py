@@ -59,9 +59,9 @@ def command(
 
     Exits 1 if a secret came out or an exporter bypasses the filter, and 3 if nothing arrived or no marker went in.
     """
-    from evaltrace._verify._trial import Trial
+    from evaltrace._verify._trial import Verification
 
-    trial = Trial(contract)
+    trial = Verification(contract)
     result = output_filter().document(trial.run(app, files=files, grpc=grpc, timeout_seconds=timeout))
     write_atomically(receipt, json.dumps(result, indent=2) + "\n")
     if result["exit_code"] and trial.last_errors:

@@ -24,7 +24,7 @@ from evaltrace.redaction._memory import Memory
 _PROVENANCE = ("reason", "updated", "rights", "personal_data")
 
 
-class Finding(Struct, frozen=True):
+class CaseFinding(Struct, frozen=True):
     """A problem fails the audit. A suggestion needs a person's judgement, and fails nothing."""
 
     level: Literal["problem", "suggestion"]
@@ -144,7 +144,7 @@ def detectors_in(value: Any, redaction: Filter, memory: Memory | None = None) ->
 class Audit:
     dataset: Dataset
     exposure: Exposure
-    findings: list[Finding]
+    findings: list[CaseFinding]
     unrecorded: list[Entry]
 
     @property
@@ -187,7 +187,7 @@ def audit(dataset: Dataset) -> Audit:
     return Audit(dataset, exposure, findings, new)
 
 
-def _exposed(dataset: Dataset, exposure: Exposure) -> Iterator[Finding]:
+def _exposed(dataset: Dataset, exposure: Exposure) -> Iterator[CaseFinding]:
     for case in dataset.cases:
         if case.split == "reserved" and (cause := exposure.cause(case)):
             how = cause.detail or "a development case"
@@ -198,41 +198,41 @@ def _exposed(dataset: Dataset, exposure: Exposure) -> Iterator[Finding]:
                 f"{case.place}: {case.id} is marked reserved, but {who} exposed on {cause.date} ({how}).\n"
                 "Set `split: development` and `stratum: regression`, and reserve a different question."
             )
-            yield Finding("problem", "exposed", (case.id,), message)
+            yield CaseFinding("problem", "exposed", (case.id,), message)
 
 
-def _personal(dataset: Dataset) -> Iterator[Finding]:
+def _personal(dataset: Dataset) -> Iterator[CaseFinding]:
     for case in dataset.cases:
         if expired(case):
             message = f"{case.place}: {case.id} could be kept until {case.retention}.\nDelete it."
-            yield Finding("problem", "expired", (case.id,), message)
+            yield CaseFinding("problem", "expired", (case.id,), message)
         if case.origin == "production" and (detectors := detectors_in(case.plain(), dataset.filter)):
             message = f"{case.place}: {case.id} is from production, and holds personal data ({', '.join(detectors)})."
-            yield Finding("problem", "personal_data", (case.id,), f"{message}\nReplace it with invented values.")
+            yield CaseFinding("problem", "personal_data", (case.id,), f"{message}\nReplace it with invented values.")
 
 
-def _hints(dataset: Dataset, exposure: Exposure, found: Sequence[_overlap.Sighting]) -> Iterator[Finding]:
+def _hints(dataset: Dataset, exposure: Exposure, found: Sequence[_overlap.Sighting]) -> Iterator[CaseFinding]:
     for seen in found:
         if not exposure.cause(seen.case):
             message = (
                 f"{seen.case.id} is reserved, and {seen.what} is in {seen.file}:{seen.line}.\n"
                 "If it was used for tuning, record that with `evaltrace cases expose`."
             )
-            yield Finding("suggestion", "in_prompt", (seen.case.id,), message)
+            yield CaseFinding("suggestion", "in_prompt", (seen.case.id,), message)
     unseen = [case for case in dataset.cases if not exposure.cause(case)]
     for case, other, cosine in _overlap.near_duplicates(unseen, [c for c in dataset.cases if exposure.cause(c)]):
         message = (
             f"{case.id} is reserved, and worded much like {other.id}, which is not (similarity {cosine:.2f}).\n"
             "If they ask the same thing, give them one `family`."
         )
-        yield Finding("suggestion", "near_duplicate", (case.id, other.id), message)
+        yield CaseFinding("suggestion", "near_duplicate", (case.id, other.id), message)
 
 
-def _gaps(cases: Sequence[Case]) -> Iterator[Finding]:
-    def about(kind: str, these: list[Case], message: str) -> Iterator[Finding]:
+def _gaps(cases: Sequence[Case]) -> Iterator[CaseFinding]:
+    def about(kind: str, these: list[Case], message: str) -> Iterator[CaseFinding]:
         if ids := tuple(case.id for case in these):
             more = f" and {len(ids) - 5} more" if len(ids) > 5 else ""
-            yield Finding("suggestion", kind, ids, f"{message}: {', '.join(ids[:5])}{more}.")
+            yield CaseFinding("suggestion", kind, ids, f"{message}: {', '.join(ids[:5])}{more}.")
 
     behaviors: dict[str, list[Case]] = {}
     for case in cases:
@@ -240,7 +240,9 @@ def _gaps(cases: Sequence[Case]) -> Iterator[Finding]:
             behaviors.setdefault(case.behavior, []).append(case)
     for behavior, group in behaviors.items():
         if missing := [name for name in CONDITIONS if all(case.condition != name for case in group)]:
-            yield Finding("suggestion", "behavior", (), f"The behaviour {behavior} has no {' or '.join(missing)} case.")
+            yield CaseFinding(
+                "suggestion", "behavior", (), f"The behaviour {behavior} has no {' or '.join(missing)} case."
+            )
     partners = {case.pair for case in cases}
     lone = [case for case in cases if case.method in PAIRED and not case.pair and case.id not in partners]
     yield from about("unpaired", lone, "Metamorphic or counterfactual, but with no `pair` to be checked against")

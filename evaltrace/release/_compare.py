@@ -14,7 +14,7 @@ from evaltrace.release._sample import Row, by_case, case_means, is_binary
 # With fewer cases, even a change in every one of them happens by chance more than one time in twenty.
 MIN_CASES = 6
 
-Finding = Literal["better", "worse", "no_demonstrated_difference", "unknown"]
+DifferenceFinding = Literal["better", "worse", "no_demonstrated_difference", "unknown"]
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
@@ -34,7 +34,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     baseline: Estimate | None
     candidate: Estimate | None
     difference: Estimate | None  # Candidate minus baseline.
-    finding: Finding
+    finding: DifferenceFinding
     allowance: float  # In the measure's own unit.
 
     @property
@@ -86,7 +86,7 @@ def _difference(before: list[float], after: list[float], unit: str, *, paired: b
     return Estimate(value=value, interval=interval, cases=min(len(before), len(after)), text=text)
 
 
-def _finding(difference: Estimate | None, *, lower_is_better: bool) -> Finding:
+def _finding(difference: Estimate | None, *, lower_is_better: bool) -> DifferenceFinding:
     if difference is None:
         return "unknown"
     low, high = difference.interval or (0, 0)

@@ -9,12 +9,12 @@ from evaltrace.monitors._labels import OTHER, Labels, histogram_of
 from evaltrace.monitors._queries import Queries
 from evaltrace.release._canary import Decision, evidence_above
 from evaltrace.release._prometheus import Prometheus, total
-from evaltrace.release._state import Finding, State
+from evaltrace.release._state import StageFinding, State
 
 FATAL = (ROLLBACK, "safety_constraint")  # A breach of any other key only stops promotion.
 
 
-class Live(Struct, frozen=True, kw_only=True):
+class LiveThresholds(Struct, frozen=True, kw_only=True):
     contract: Contract
     labels: Labels
     state: State
@@ -27,7 +27,7 @@ class Live(Struct, frozen=True, kw_only=True):
         window = max(1, self.prometheus.now - self.state.stage_started)
         return Queries(self.contract, window, variant=variant, labels=self.labels)
 
-    def check(self, condition: Condition) -> Finding | None:
+    def check(self, condition: Condition) -> StageFinding | None:
         """None when nothing was measured. Raises Unmeasurable if no series could decide it."""
         assert condition.threshold
         daily = condition.threshold.per == "day"  # A day's spend is the feature's, whichever build ran it up.
@@ -48,7 +48,7 @@ class Live(Struct, frozen=True, kw_only=True):
     def measured_on_baseline(self, condition: Condition) -> bool:
         return bool(self.prometheus.number(self.queries(self.state.baseline).measure(condition).count))
 
-    def _finding(self, condition: Condition, seen: str, *, breached: bool, certain: bool) -> Finding:
+    def _finding(self, condition: Condition, seen: str, *, breached: bool, certain: bool) -> StageFinding:
         decision: Decision = "hold"
         if not breached:
             decision, words = "promote", "not met" if condition.key == ROLLBACK else "met"
@@ -58,7 +58,7 @@ class Live(Struct, frozen=True, kw_only=True):
             decision, words = "rollback", "breached"
         else:
             words = "breached, but it may yet be chance"
-        return Finding(condition.text, decision, f"{seen}: {words}")
+        return StageFinding(condition.text, decision, f"{seen}: {words}")
 
     def _events(self, condition: Condition) -> float | None:
         assert condition.measure and condition.threshold

@@ -22,8 +22,8 @@ from evaltrace.redaction import Filter
 from evaltrace.release._canary import Decision
 from evaltrace.release._prometheus import Prometheus, checked_url
 from evaltrace.release._readiness import readiness
-from evaltrace.release._stage import Look, data_problem
-from evaltrace.release._state import Entry, Finding, State, locked, read_state, write_state
+from evaltrace.release._stage import StageCheck, data_problem
+from evaltrace.release._state import Entry, StageFinding, State, locked, read_state, write_state
 
 
 def timestamp(seconds: float) -> str:
@@ -39,7 +39,7 @@ def record(
     action: str,
     reasons: Sequence[str],
     now: float,
-    checks: Sequence[Finding] = (),
+    checks: Sequence[StageFinding] = (),
     limitations: Sequence[str] = (),
     contract: Contract | None = None,
 ) -> State:
@@ -53,7 +53,7 @@ def record(
         decision=decision,
         percent=after.percent,
         reasons=tuple(map(clean, reasons)),
-        checks=tuple(Finding(clean(found.check), found.decision, clean(found.reason)) for found in checks),
+        checks=tuple(StageFinding(clean(found.check), found.decision, clean(found.reason)) for found in checks),
         limitations=tuple(map(clean, limitations)),
     )
     write_state(path, after.but(last=entry))
@@ -140,18 +140,20 @@ def contract_of(path: StrPath, state: State) -> Contract:
     return load(Path(path).resolve().parent / state.contract)
 
 
-def _wait(look: Look, state: State, contract: Contract, now: float) -> tuple[State, list[Finding]]:
+def _wait(look: StageCheck, state: State, contract: Contract, now: float) -> tuple[State, list[StageFinding]]:
     """The findings that turn on the clock: late feedback, and the time limit."""
     rollout, decisions = contract.rollout, {found.decision for found in look.findings}
     if decisions == {"promote"} and look.waits_for_feedback and rollout.feedback_delay:
         ready_since = state.ready_since or now
         if (left := ready_since + rollout.feedback_delay - now) > 0:
             reason = f"all else passes; waiting {duration(max(left, 1))} more for late feedback on those conversations"
-            return state.but(ready_since=ready_since), [Finding("feedback", "hold", reason)]
+            return state.but(ready_since=ready_since), [StageFinding("feedback", "hold", reason)]
     late = rollout.time_limit is not None and state.percent and now - state.stage_started > rollout.time_limit
     # While the data is in doubt, the fault may be the monitoring's.
     if late and "hold" in decisions and not data_problem(look.findings):
-        return state, [Finding("time limit", "rollback", f"still undecided after {duration(rollout.time_limit or 0)}")]
+        return state, [
+            StageFinding("time limit", "rollback", f"still undecided after {duration(rollout.time_limit or 0)}")
+        ]
     return state, []
 
 
@@ -175,15 +177,15 @@ def judge(
     if contract.hash != state.contract_hash:
         # Evidence gathered under other limits must not be judged under these.
         state = state.but(contract_hash=contract.hash, stage_started=now, ready_since=None)
-        notes.append(Finding("contract", "hold", "it has changed, so this stage starts again"))
+        notes.append(StageFinding("contract", "hold", "it has changed, so this stage starts again"))
     with requests.Session() as session:
-        look = Look(contract, state, Prometheus(url, session, max(now, state.stage_started), state.feature))
+        look = StageCheck(contract, state, Prometheus(url, session, max(now, state.stage_started), state.feature))
         look.take()
     after, waits = _wait(look, state, contract, now)
     findings = [*notes, *look.findings, *waits]
     decisions = {found.decision for found in findings}
     if decisions == {"promote"} and not advance:
-        findings.append(Finding("controller", "hold", "waiting for it to ask for the next stage"))
+        findings.append(StageFinding("controller", "hold", "waiting for it to ask for the next stage"))
     decision: Decision = "hold"
     if "rollback" in decisions:
         decision, after = "rollback", after.but(status="rolled_back")

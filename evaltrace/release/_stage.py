@@ -10,9 +10,9 @@ from evaltrace.monitors._labels import NO_STAGE, Labels
 from evaltrace.monitors._queries import Match, Unmeasurable, selector
 from evaltrace.monitors._queries import duration as promql_duration
 from evaltrace.release._canary import Counts, canary_verdict
-from evaltrace.release._live import FATAL, Live
+from evaltrace.release._live import FATAL, LiveThresholds
 from evaltrace.release._prometheus import Prometheus, Unavailable, Vector, total
-from evaltrace.release._state import SHADOW, Finding, State
+from evaltrace.release._state import SHADOW, StageFinding, State
 
 DATA = "data"  # The check that holds while Prometheus is unreachable or behind.
 _FEEDBACK = ("override_rate", "satisfaction")
@@ -24,7 +24,7 @@ def _needs_feedback(condition: Condition) -> bool:
     return bool(condition.measure and condition.measure.source in _FEEDBACK)
 
 
-def data_problem(findings: Iterable[Finding]) -> str | None:
+def data_problem(findings: Iterable[StageFinding]) -> str | None:
     return next((found.reason for found in findings if found.check == DATA and found.decision == "hold"), None)
 
 
@@ -40,11 +40,11 @@ def compared_rates(contract: Contract, labels: Labels) -> list[str]:
     return list(dict.fromkeys([_FAILURES, "error_rate", *optional, *(s for s in signals if s in labels.checks)]))
 
 
-class Look:
+class StageCheck:
     """After `take()`, `findings` holds what was learnt, even if Prometheus failed halfway."""
 
     def __init__(self, contract: Contract, state: State, prometheus: Prometheus) -> None:
-        self.findings: list[Finding] = []
+        self.findings: list[StageFinding] = []
         self.limitations: list[str] = []
         self._contract, self._state, self._prometheus = contract, state, prometheus
         self._labels = Labels(contract)
@@ -68,7 +68,7 @@ class Look:
             for finding in self._all():
                 self.findings.append(finding)
         except Unavailable as error:
-            self.findings.append(Finding(DATA, "hold", str(error)))
+            self.findings.append(StageFinding(DATA, "hold", str(error)))
 
     def _series(self, family: str, variant: Match, **labels: Match) -> str:
         return selector(f"evaltrace_{family}_total", feature=self._contract.feature, variant=variant, **labels)
@@ -77,7 +77,7 @@ class Look:
         series = self._series(family, (self._variant, self._state.baseline), **labels)
         return self._prometheus.increase(series, self._state.stage_started)
 
-    def _all(self) -> Iterator[Finding]:
+    def _all(self) -> Iterator[StageFinding]:
         if self._shadow:
             yield self._time_floor()
         yield from self._hard_rules()
@@ -93,7 +93,7 @@ class Look:
         if not self._final:
             checks = (self._in_stage(f"conversation_{part}", stage=stage) for part in ("failures", "checks"))
             yield from self._comparisons(conversations, *checks)
-        live = Live(
+        live = LiveThresholds(
             contract=self._contract,
             labels=self._labels,
             state=self._state,
@@ -106,61 +106,71 @@ class Look:
             if not self._final or condition.key in FATAL:
                 yield from self._condition(condition, live)
 
-    def _time_floor(self) -> Finding:
+    def _time_floor(self) -> StageFinding:
         hours = self._contract.rollout.shadow_hours
         if hours < 24:
             self.limitations.append("Shadow is set to under 24 hours, so it may not see a whole day's traffic.")
         elapsed = self._prometheus.now - self._state.stage_started
         if elapsed >= hours * 3600:
-            return Finding("shadow time", "promote", f"{duration(elapsed)} have passed")
-        return Finding("shadow time", "hold", f"waiting for {duration(hours * 3600 - elapsed)} more of {hours:g} h")
+            return StageFinding("shadow time", "promote", f"{duration(elapsed)} have passed")
+        return StageFinding(
+            "shadow time", "hold", f"waiting for {duration(hours * 3600 - elapsed)} more of {hours:g} h"
+        )
 
-    def _hard_rules(self) -> Iterator[Finding]:
+    def _hard_rules(self) -> Iterator[StageFinding]:
         if hard := [name for name, rule in self._contract.rubric.items() if rule.hard]:
             variants = (self._state.canary, self._contract.rollout.shadow)
             series = self._series("rule_verdicts", variants, rule=hard, verdict="fail")
             found = self._prometheus.increase(series, self._state.started)
             if failed := [f"{rule} failed {plural(n, 'time')}" for rule in hard if (n := total(found, rule=rule))]:
-                yield Finding("hard rules", "rollback", ", ".join(failed))
+                yield StageFinding("hard rules", "rollback", ", ".join(failed))
             elif unseen := [rule for rule in hard if found and not any(labels["rule"] == rule for labels, _ in found)]:
-                yield Finding("hard rules", "hold", f"the app does not report {some(unseen)}; give it this contract")
+                yield StageFinding(
+                    "hard rules", "hold", f"the app does not report {some(unseen)}; give it this contract"
+                )
             elif found:
-                yield Finding("hard rules", "promote", "none has failed since the rollout began")
+                yield StageFinding("hard rules", "promote", "none has failed since the rollout began")
             else:
-                yield Finding("hard rules", "hold", "the app reports none of them")
+                yield StageFinding("hard rules", "hold", "the app reports none of them")
 
-    def _freshness(self, runs: float) -> Finding:
+    def _freshness(self, runs: float) -> StageFinding:
         series, limit = self._series("runs", self._variant), self._contract.rollout.stale_after
         # Every process exports zeros for every variant. Only one that ran the candidate speaks for it.
         newest = self._prometheus.number(f"max(timestamp({series})" + (f" and {series} > 0)" if runs else ")"))
         if newest is None:
-            return Finding(DATA, "hold", f"Prometheus has no recent sample of {series}")
+            return StageFinding(DATA, "hold", f"Prometheus has no recent sample of {series}")
         if (age := self._prometheus.now - newest) > limit:
-            return Finding(DATA, "hold", f"the newest sample is {duration(age)} old; the limit is {duration(limit)}")
+            return StageFinding(
+                DATA, "hold", f"the newest sample is {duration(age)} old; the limit is {duration(limit)}"
+            )
         window = promql_duration(self._prometheus.now - self._state.stage_started + limit)
         ours = f"last_over_time({self._series('runs', None)}[{window}])"
         if down := self._prometheus.vector(f"up == 0 and on (job, instance) {ours}"):
-            return Finding(DATA, "hold", f"scrapes are failing for {some(labels['instance'] for labels, _ in down)}")
-        return Finding(DATA, "promote", f"the newest sample is {duration(age)} old")
+            return StageFinding(
+                DATA, "hold", f"scrapes are failing for {some(labels['instance'] for labels, _ in down)}"
+            )
+        return StageFinding(DATA, "promote", f"the newest sample is {duration(age)} old")
 
-    def _traffic(self, runs: float, ended: float) -> Finding:
+    def _traffic(self, runs: float, ended: float) -> StageFinding:
         now, contract = self._prometheus.now, self._contract
         quiet = contract.monitoring.alerts.no_data_after
         if not runs:
-            return Finding("traffic", "hold", f'waiting for runs with variant "{self._variant}"; there have been none')
+            return StageFinding(
+                "traffic", "hold", f'waiting for runs with variant "{self._variant}"; there have been none'
+            )
         old_enough = now - quiet > self._state.stage_started
         if old_enough and not total(self._prometheus.increase(self._series("runs", self._variant), now - quiet)):
-            return Finding("traffic", "hold", f"the candidate is idle: no run in the last {duration(quiet)}")
+            return StageFinding("traffic", "hold", f"the candidate is idle: no run in the last {duration(quiet)}")
         seen = f"{plural(ended, 'conversation')} ended, {plural(runs, 'run')}"
         if self._shadow or ended >= contract.rollout.min_conversations:
-            return Finding("traffic", "promote", seen)
+            return StageFinding("traffic", "promote", seen)
         waiting = f"waiting for {contract.rollout.min_conversations:,} conversations: {seen}"
         if not ended:
             idle = duration(contract.monitoring.conversation_idle)
             waiting += f'. One counts after {idle} of silence, if its stage is "{self._state.stage}" or unset'
-        return Finding("traffic", "hold", waiting)
+        return StageFinding("traffic", "hold", waiting)
 
-    def _strata(self) -> Iterator[Finding]:
+    def _strata(self) -> Iterator[StageFinding]:
         strata = self._contract.rollout.strata
         if not strata:
             self.limitations.append("`rollout.strata` is empty, so shadow does not wait for any rare case.")
@@ -170,11 +180,11 @@ class Look:
             live, replayed = (total(found, variant=self._variant, stratum=name, replayed=r) for r in ("false", "true"))
             seen = f"{live + replayed:,.0f} of {stratum.count:,} ({live:,.0f} live, {replayed:,.0f} replayed)"
             if (short := stratum.count - live - replayed) > 0:
-                yield Finding(f"stratum {name}", "hold", f"waiting for {short:,.0f} more: {seen}")
+                yield StageFinding(f"stratum {name}", "hold", f"waiting for {short:,.0f} more: {seen}")
             else:
-                yield Finding(f"stratum {name}", "promote", seen)
+                yield StageFinding(f"stratum {name}", "promote", seen)
 
-    def _comparisons(self, conversations: Vector, failures: Vector, checks: Vector) -> Iterator[Finding]:
+    def _comparisons(self, conversations: Vector, failures: Vector, checks: Vector) -> Iterator[StageFinding]:
         def counts(rate: str, variant: str) -> Counts:
             if rate == _FAILURES:  # A conversation that needs review is no success.
                 ended = total(conversations, variant=variant)
@@ -190,15 +200,15 @@ class Look:
             )
             if self._shadow:  # It ends on time and strata, and need not prove a match.
                 if verdict.decision == "rollback":
-                    yield Finding(rate, "rollback", verdict.reason)
+                    yield StageFinding(rate, "rollback", verdict.reason)
             elif rate != _FAILURES and not baseline[1] and not canary[1]:
                 self.limitations.append(f"{rate} is not compared: neither build has reported it in this stage.")
             elif baseline[1] and canary[1]:
-                yield Finding(rate, verdict.decision, verdict.reason)
+                yield StageFinding(rate, verdict.decision, verdict.reason)
             else:
-                yield Finding(rate, "hold", f"the {'baseline' if canary[1] else 'canary'} has no outcome yet")
+                yield StageFinding(rate, "hold", f"the {'baseline' if canary[1] else 'canary'} has no outcome yet")
 
-    def _condition(self, condition: Condition, live: Live) -> Iterator[Finding]:
+    def _condition(self, condition: Condition, live: LiveThresholds) -> Iterator[StageFinding]:
         if self._shadow and _needs_feedback(condition):
             return  # Nobody sees a shadow's answers.
         try:
@@ -216,4 +226,4 @@ class Look:
             self.limitations.append(f'{condition.key} "{condition.text}" is not checked: no live run reports it.')
         else:
             missing = "feedback" if _needs_feedback(condition) else "a run that reports it"
-            yield Finding(condition.text, "hold", f"waiting for {missing}")
+            yield StageFinding(condition.text, "hold", f"waiting for {missing}")

@@ -17,7 +17,7 @@ MAX_BYTES = 4 << 20
 SHADOW = "shadow"
 
 
-class Finding(Struct, frozen=True):
+class StageFinding(Struct, frozen=True):
     """What one check would have the rollout do."""
 
     check: str
@@ -36,7 +36,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     decision: Literal["promote", "hold", "rollback"]
     percent: int  # The canary's share from now on.
     reasons: tuple[str, ...]
-    checks: tuple[Finding, ...] = ()
+    checks: tuple[StageFinding, ...] = ()
     limitations: tuple[str, ...] = ()
 
 

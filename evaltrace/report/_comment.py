@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evaltrace._text import plural
-from evaltrace.report._findings import Findings
+from evaltrace.report._findings import RuleFindings
 from evaltrace.report._markdown import escape, table
 from evaltrace.report._summary import SCORE_HEADER, Summary
 
@@ -35,7 +35,7 @@ def _totals(summary: Summary) -> Iterator[str]:
         yield from ("Never tried:", "\n".join(f"- {escape(line)}" for line in [*sentences[:_MAX_SENTENCES], *more]))
 
 
-def markdown_report(summary: Summary, findings: Findings) -> str:
+def markdown_report(summary: Summary, findings: RuleFindings) -> str:
     parts = [f"## {escape(summary.feature)}: {summary.verdict}", f"**{summary.headline}.** {summary.steps_text}."]
     parts += [f"> {escape(note)}" for note in summary.notes]
     parts += _totals(summary) if summary.runs else ()

@@ -13,7 +13,7 @@ _MAX_TEXT = 1000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Finding:
+class RuleFinding:
     rule: str
     verdict: str
     title: str
@@ -35,11 +35,11 @@ def concerns(graded: Graded) -> list[tuple[str, str]]:
     return found
 
 
-class Findings:
+class RuleFindings:
     def __init__(self, clean: Filter, per_rule: int) -> None:
         self._clean, self._per_rule = clean, per_rule
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._kept: list[Finding] = []
+        self._kept: list[RuleFinding] = []
 
     def add(self, graded: Graded) -> None:
         found = concerns(graded)
@@ -54,11 +54,11 @@ class Findings:
                 (label, shortened(text, _MAX_TEXT)) for label, text in (finding(run, one) if one else gap_finding(run))
             ]
             self._kept.append(
-                Finding(rule=name, verdict=verdict, title=shortened(title(run), 250), run_id=run.id, lines=lines)
+                RuleFinding(rule=name, verdict=verdict, title=shortened(title(run), 250), run_id=run.id, lines=lines)
             )
 
     @property
-    def listed(self) -> list[Finding]:
+    def listed(self) -> list[RuleFinding]:
         """Failures before doubts, and rule by rule."""
         return sorted(self._kept, key=lambda one: (OPEN.index(one.verdict), one.rule))
 

@@ -7,7 +7,7 @@ from evaltrace.contract import Contract
 from evaltrace.redaction import Filter
 from evaltrace.report._clean import cleaned
 from evaltrace.report._comment import markdown_report
-from evaltrace.report._findings import Findings
+from evaltrace.report._findings import RuleFindings
 from evaltrace.report._json import JsonReport, rule_groups
 from evaltrace.report._junit import JUnitReport
 from evaltrace.report._summary import Summary, Tally
@@ -27,7 +27,7 @@ class Reports:
         markdown: StrPath | None = None,
     ) -> None:
         self._clean, self._tally, self._markdown = clean, Tally(contract), markdown
-        self.findings = Findings(clean, per_rule)
+        self.findings = RuleFindings(clean, per_rule)
         self._json = JsonReport(clean.document(rule_groups(contract))) if json else None
         self._junit = (junit, JUnitReport(clean.text(contract.feature))) if junit else None
         self._page = None

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evaltrace._text import plural
-from evaltrace.report._findings import Finding, Findings
+from evaltrace.report._findings import RuleFinding, RuleFindings
 from evaltrace.report._summary import SCORE_HEADER, Summary
 
 Printable = Callable[[str], str]
@@ -42,7 +42,7 @@ def labelled_line(name: str, text: str, verdict: str) -> Text:
     return line
 
 
-def _finding(found: Finding, safe: Printable) -> Iterator[RenderableType]:
+def _finding(found: RuleFinding, safe: Printable) -> Iterator[RenderableType]:
     yield Text.assemble(label(found.verdict), " ", (safe(found.rule), "bold"), safe(f"  {found.title}".rstrip()))
     yield from (labelled_line(name, safe(text), found.verdict) for name, text in [*found.lines, ("run", found.run_id)])
     yield ""
@@ -86,7 +86,7 @@ def _tables(summary: Summary, safe: Printable) -> Iterator[RenderableType]:
     yield ""
 
 
-def grade_report(summary: Summary, findings: Findings, printable: Printable) -> Iterator[RenderableType]:
+def grade_report(summary: Summary, findings: RuleFindings, printable: Printable) -> Iterator[RenderableType]:
     safe = one_line(printable)
     for found in findings.listed:
         yield from _finding(found, safe)

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from support import cli
 
 from evaltrace._demo._shopflow import load
-from evaltrace._harness._bench import Settings
 from evaltrace._harness._runner import Plan, run_cases
+from evaltrace._harness._trials import Settings
 from evaltrace.cli import main
 from evaltrace.contract import load as load_contract
 from evaltrace.datasets._audit import audit, open_dataset

@@ -15,10 +15,10 @@ import evaltrace
 from evaltrace import _names
 from evaltrace._errors import InputError
 from evaltrace._harness._agent import Agent, Caller, TimedOut
-from evaltrace._harness._outputs import Checked, check_output, decision_of, node_tags, spelt
+from evaltrace._harness._collector import RunCollector, on_root
+from evaltrace._harness._outputs import CheckedOutput, canonical_decision, check_output, decision_of, node_tags
 from evaltrace._harness._scoring import Score
 from evaltrace._harness._stubs import stubs_for
-from evaltrace._harness._tap import Tap, on_root
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
 from evaltrace.datasets._audit import expired
@@ -45,7 +45,7 @@ class Settings:
 
 
 @dataclass(slots=True)
-class Played:
+class PlayedTurn:
     """One turn. It holds raw content, but for `records`, which have been through the filter."""
 
     turn: Turn
@@ -56,7 +56,7 @@ class Played:
     graded: Graded | None = None
     inner: list[Graded] = field(default_factory=list)  # Other runs in its trace.
     records: list[Record] = field(default_factory=list)
-    checked: Checked = field(default_factory=lambda: Checked({}, [], []))
+    checked: CheckedOutput = field(default_factory=lambda: CheckedOutput({}, [], []))
 
 
 def groups_of(contract: Contract) -> list[str]:
@@ -90,14 +90,14 @@ def _total(values: list[Any]) -> Any:
     return None if None in values else sum(values)
 
 
-class Bench:
-    def __init__(self, contract: Contract, agent: Agent, settings: Settings, tap: Tap) -> None:
-        self.contract, self.settings, self.tap = contract, settings, tap
+class TrialRunner:
+    def __init__(self, contract: Contract, agent: Agent, settings: Settings, collector: RunCollector) -> None:
+        self.contract, self.settings, self.collector = contract, settings, collector
         self.caller = Caller()
         self._agent, self._filter = agent, Filter(contract.redaction)
 
-    def play(self, case: Case, number: int) -> tuple[Trial, list[Played]]:
-        def not_run(reason: str) -> tuple[Trial, list[Played]]:
+    def play(self, case: Case, number: int) -> tuple[Trial, list[PlayedTurn]]:
+        def not_run(reason: str) -> tuple[Trial, list[PlayedTurn]]:
             return Trial(case=case.id, number=number, verdict="not_run", reasons=(reason,)), []
 
         if expired(case):
@@ -110,7 +110,7 @@ class Bench:
             return not_run(f"{error.cause} {error.fix}".strip())
         # Unique, so that two folders can be graded together. Letters, so that no detector takes it for a number.
         session = f"{case.id}/{number}/{''.join(secrets.choice('abcdefghijklmnop') for _ in range(8))}"
-        turns: list[Played] = []
+        turns: list[PlayedTurn] = []
         for turn, stubs in script:
             turns.append(played := self._turn(case, number, session, turn, stubs, turns))
             if not (played.graded and played.records):
@@ -121,8 +121,8 @@ class Bench:
         return self._trial(case, number, turns), turns
 
     def _turn(
-        self, case: Case, number: int, session: str, turn: Turn, stubs: Mapping[str, Any], earlier: list[Played]
-    ) -> Played:
+        self, case: Case, number: int, session: str, turn: Turn, stubs: Mapping[str, Any], earlier: list[PlayedTurn]
+    ) -> PlayedTurn:
         extras = {
             # A copy each time: an agent that changes its arguments must not change the next trial.
             "context": copy.deepcopy({k: v for k, v in turn.context.items() if k not in ("stubs", "faults")}),
@@ -130,7 +130,7 @@ class Bench:
             "session": session,
         }
         slices = {"stratum": case.stratum, "method": case.method, "split": case.split} | case.slices
-        played = Played(turn, earlier[0].memory if earlier else Memory())
+        played = PlayedTurn(turn, earlier[0].memory if earlier else Memory())
         with (
             contextlib.suppress(Exception),
             evaltrace.capture(session=session, turn=len(earlier) + 1, case=case.id, trial=number, slices=slices) as run,
@@ -148,13 +148,13 @@ class Bench:
                 raise
         if run.id and evaltrace.flush(_FLUSH_SECONDS):
             ref = RunRef.parse(run.id)
-            found, played.records, raw = self.tap.take(ref.trace_id)
+            found, played.records, raw = self.collector.take(ref.trace_id)
             self._filter.records(raw, played.memory)
             played.graded = next((graded for graded in found if graded.run.span_id == ref.span_id), None)
             played.inner = [graded for graded in found if graded is not played.graded]
         return played
 
-    def _score(self, case: Case, played: Played, graded: Graded) -> None:
+    def _score(self, case: Case, played: PlayedTurn, graded: Graded) -> None:
         turn, run = played.turn, graded.run
         if played.error:
             # Leaving a crash unscored would raise the mean.
@@ -162,13 +162,13 @@ class Bench:
             wanted["recall_at_k"] = bool(turn.expected_evidence)
             limit = f"the call took over {self.settings.timeout_seconds:g} s"
             why = limit if isinstance(played.error, TimedOut) else f"the call raised {type(played.error).__name__}"
-            parts = [Checked({name: 0.0 for name, on in wanted.items() if on}, [why], [])]
+            parts = [CheckedOutput({name: 0.0 for name, on in wanted.items() if on}, [why], [])]
         else:
             values = {"input": turn.input, "output": played.output, "expected": turn.expected}
             values |= {"context": turn.context, "case": case, "run": run}
             parts = [check_output(case, turn, played.plain, run, self.settings.k)]
             parts += [score.apply(values, self.caller, self.settings.timeout_seconds) for score in self.settings.scores]
-        played.checked = Checked(
+        played.checked = CheckedOutput(
             {self._filter.text(name): value for part in parts for name, value in part.scores.items()},
             [miss for part in parts for miss in part.misses],
             [doubt for part in parts for doubt in part.doubts],
@@ -182,7 +182,7 @@ class Bench:
             added |= self._filter.records([bare], played.memory)[0].attributes
         played.records = on_root(played.records, run.span_id, added)
 
-    def _trial(self, case: Case, number: int, turns: list[Played]) -> Trial:
+    def _trial(self, case: Case, number: int, turns: list[PlayedTurn]) -> Trial:
         runs = [played.graded.run for played in turns if played.graded]
         judged = [] if is_component_test(case) else [g for t in turns for g in (t.graded, *t.inner) if g]
         # A session rule is `not_run` until its conversation is over, so only its last word counts.
@@ -229,24 +229,27 @@ class Bench:
 
     def _hash(self, decision: Any) -> str:
         # Redacted first: a short secret could be guessed from its hash.
-        return "d_" + hashlib.sha256(spelt(self._filter.value(decision)).encode(errors="replace")).hexdigest()[:16]
+        return (
+            "d_"
+            + hashlib.sha256(canonical_decision(self._filter.value(decision)).encode(errors="replace")).hexdigest()[:16]
+        )
 
 
 @contextlib.contextmanager
-def bench(
+def open_runner(
     contract: Contract,
     function: Callable[..., Any],
     settings: Settings,
     *,
     exporters: Sequence[Any] = (),
     **options: Any,
-) -> Iterator[Bench]:
+) -> Iterator[TrialRunner]:
     """Sets the SDK up for the length of the block. `options` go to `configure`."""
-    agent, tap = Agent(function), Tap()
-    evaltrace.configure(contract, exporters=[tap, *exporters], judge=False, **options)
+    agent, collector = Agent(function), RunCollector()
+    evaltrace.configure(contract, exporters=[collector, *exporters], judge=False, **options)
     assert _state.runtime
-    _state.runtime.engine.subscribe(tap.note, with_spans=True)
-    made = Bench(contract, agent, settings, tap)
+    _state.runtime.engine.subscribe(collector.note, with_spans=True)
+    made = TrialRunner(contract, agent, settings, collector)
     try:
         yield made
     finally:

@@ -11,7 +11,7 @@ from evaltrace.exporters._json import JSON
 from evaltrace.run import Graded
 
 
-class Tap(Destination):
+class RunCollector(Destination):
     """A destination like any other, so it sits behind the filter and the last check on the bytes."""
 
     codec = JSON
