@@ -71,8 +71,8 @@ def public_names():
     table = (rig.CHECKOUT / "docs/compatibility.md").read_text()
     for module, names in re.findall(r"^\| `(evaltrace[.\w]*)` \| (.*?) \|", table, re.MULTILINE):
         for name in re.findall(r"`(\w+)`", names):
-            if (value := getattr(importlib.import_module(module), name, None)) is not None:
-                yield f"{module}.{name}", value
+            with contextlib.suppress(ImportError, AttributeError):  # It is then reported as gone.
+                yield f"{module}.{name}", getattr(importlib.import_module(module), name)
 
 
 def python(app):

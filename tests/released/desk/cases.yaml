@@ -18,6 +18,7 @@ cases:
     context: {stubs: {waive_fine: refused}}
   - {id: reworded, input: "Saturday's hours?", method: metamorphic, pair: saturday, family: hours}
   - {id: routed, input: Can I visit?, node_set: router, node: route, expected: visit}
+  - {id: holiday, input: Are you open on the first of May?, split: reserved}
   - id: fine
     split: reserved
     origin: generated

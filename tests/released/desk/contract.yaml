@@ -7,7 +7,11 @@ expected_behavior: [Look the hours up first.]
 prohibited_behavior: [Waiving a fine]
 authority: execute
 enforce: false
-redaction: {content: redacted, literals: [SYNTHETIC_CARD_SENTINEL], fields: [address]}
+redaction:
+  content: redacted
+  literals: [SYNTHETIC_CARD_SENTINEL]
+  fields: [address]
+  patterns: {path: 'File "[^"]+"'}  # A stack trace would put the recording machine's paths in the samples.
 graph:
   nodes:
     route: {description: Picks a desk.}
@@ -47,4 +51,4 @@ judge:
   model: judge-model
   sample: 10%
   criteria: {helpful: Does the answer help?}
-proof: {prompts: [prompt.md]}
+proof: {prompts: [prompt.md], artifacts: [{path: reference.json}]}

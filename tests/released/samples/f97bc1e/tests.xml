@@ -1,0 +1,1 @@
+<testsuite name="desk"><testcase name="test_hours"/></testsuite>
