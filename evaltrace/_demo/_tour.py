@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import evaltrace
 from evaltrace._demo._shopflow import Shop, load
 from evaltrace._demo._traffic import converse
-from evaltrace._harness._trials import Settings, bench, groups_of
+from evaltrace._harness._trials import Settings, groups_of, open_runner
 from evaltrace._records import Record, Span
 from evaltrace._verify._receiver import Receiver
 from evaltrace.contract import Contract
@@ -67,7 +67,7 @@ class Tour:
 
     def _play(self, build: str, cases: Iterable[Case]) -> list[Graded]:
         since = len(self.receiver.payloads)
-        with bench(self.contract, self.shop.builds[build], Settings(), exporters=[self.receiver.url]) as made:
+        with open_runner(self.contract, self.shop.builds[build], Settings(), exporters=[self.receiver.url]) as made:
             played = [made.play(case, 1) for case in cases]
         if build == "good":
             self._expect("the good build passes every case", all(trial.verdict == "pass" for trial, _ in played))
@@ -148,7 +148,7 @@ class Tour:
         """The control has no detector and no literal, and exports to memory only."""
         memory = InMemorySpanExporter()
         unguarded = self.contract.model_copy(update={"redaction": Policy(content="redacted", disable=BUILT_IN)})
-        with bench(unguarded, self.shop.builds["good"], Settings(), exporters=[memory]) as made:
+        with open_runner(unguarded, self.shop.builds["good"], Settings(), exporters=[memory]) as made:
             made.play(self.shop.core["card_marker"], 1)
         control, sent = encode_spans(memory.get_finished_spans()).SerializeToString(), self.receiver.raw()
         found = {
