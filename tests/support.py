@@ -16,10 +16,14 @@ SHARED = ROOT.parent / "shared"
 _PORTS = iter(range(12_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 64 * 300, 32_000))
 
 
+def _lacking(reason, variable):
+    (pytest.fail if os.environ.get(variable) else pytest.skip)(reason)
+
+
 def shared(relative):
-    """A file of other people's recorded data, which is kept beside the project."""
+    """A file of other people's recorded data, which is kept beside the project. In CI a missing one fails the test."""
     if not (SHARED / relative).exists():
-        pytest.skip(f"needs the recorded data ../shared/{relative}")
+        _lacking(f"needs the recorded data ../shared/{relative}", "EVALTRACE_TEST_REQUIRE_SHARED")
     return SHARED / relative
 
 
@@ -28,7 +32,7 @@ def program(*names):
     for name in names:
         if found := shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}{ROOT / '.tools/bin'}"):
             return found
-    (pytest.fail if os.environ.get("EVALTRACE_TEST_REQUIRE_PROGRAMS") else pytest.skip)(f"needs {names[0]} on PATH")
+    _lacking(f"needs {names[0]} on PATH", "EVALTRACE_TEST_REQUIRE_PROGRAMS")
     return None
 
 

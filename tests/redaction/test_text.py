@@ -5,6 +5,7 @@ import random
 import unicodedata
 import urllib.parse
 import uuid
+from typing import get_args
 from unittest import mock
 
 import pytest
@@ -16,6 +17,8 @@ from support import ROOT
 from evaltrace import ContractError
 from evaltrace.contract import load
 from evaltrace.redaction import Filter, Policy, _decoding, _scanner
+from evaltrace.redaction._detectors import DETECTORS
+from evaltrace.redaction._policy import DetectorName
 from evaltrace.run import RunRef
 
 POLICY = Policy(literals=[LITERAL, "Zoë Ångström"], fields=["address", "card_number"], patterns={"member": r"M-\d{8}"})
@@ -257,3 +260,8 @@ def test_where_the_decoders_blocks_end_changes_nothing(before, after):
     whole = _decoding.Unescaped(text.encode()).data, FILTER.text(text)
     with mock.patch.object(_decoding, "_BLOCK_BYTES", 29):
         assert (_decoding.Unescaped(text.encode()).data, FILTER.text(text)) == whole
+
+
+def test_a_contract_can_name_every_detector_and_no_other():
+    # `secret_field` goes by a field's name, so it has no pattern among the others.
+    assert set(get_args(DetectorName)) == {detector.name for detector in DETECTORS} | {"secret_field"}
