@@ -34,3 +34,15 @@ def text_of(value: Any) -> str:
 
 def is_clean(text: str | None) -> bool:
     return text is not None and MARKER not in text
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook`. `json` alone would keep the last of two values, and say nothing."""
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")
+    return found
+
+
+def refuse_constant(name: str) -> None:
+    """A `parse_constant`. `json` alone would read NaN and Infinity, which are not JSON."""
+    raise ValueError(f"{name} is not a number")

@@ -1,7 +1,9 @@
-"""Reading small text files as people save them, and writing files that are never left half done."""
+"""Finding and reading files as people save them, and writing files that are never left half done."""
 
-import codecs
+import hashlib
+import json
 import os
+import re
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,23 +11,6 @@ from pathlib import Path
 from evaltrace._errors import InputError
 
 StrPath = str | os.PathLike[str]
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def encoding_of(head: bytes) -> str:
-    """The text encoding that a file's first four bytes imply."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # UTF-16 without a mark: ASCII characters alternate with zero bytes.
-    return {(0, 1, 0, 1): "utf-16-le", (1, 0, 1, 0): "utf-16-be"}.get(tuple(int(not b) for b in head[:4]), "utf-8")  # type: ignore[arg-type]
 
 
 def file_error(path: StrPath, error: OSError, action: str = "read") -> InputError:
@@ -47,9 +32,8 @@ def read_bytes(path: StrPath, *, max_bytes: int) -> bytes:
 def read_text(path: StrPath, *, max_bytes: int) -> str:
     """The file's text, with `\\n` line ends."""
     data = read_bytes(path, max_bytes=max_bytes)
-    encoding = encoding_of(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError("this is not UTF-8 or UTF-16 text.", "Save the file as UTF-8.", path, line) from None
@@ -78,3 +62,64 @@ def write_atomically(path: StrPath, content: str | bytes | Iterable[bytes]) -> N
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise file_error(path, error, "write") from None
+
+
+def append_lines(path: Path, lines: Iterable[bytes], *, repeatable: bool = False) -> None:
+    """In one write, so that two processes cannot interleave.
+
+    `repeatable` writes only what an earlier attempt did not, so the call can be made again after a crash.
+    """
+    data = b"".join(line + b"\n" for line in lines)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab+") as file:
+            file.seek(max(file.tell() - len(data) - 1, 0))
+            tail = file.read()
+            unended = tail.rpartition(b"\n")[2]
+            if repeatable and tail.endswith(data):
+                return
+            if repeatable and data.startswith(unended):
+                data = data.removeprefix(unended)
+            elif not repeatable and unended.endswith(b"\0"):
+                raise InputError("lines cannot be added to UTF-16 text.", "Save the file as UTF-8.", path)
+            elif unended:
+                data = b"\n" + data
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise file_error(path, error, "write") from None
+
+
+def check_schema(
+    found: object, known: int, file: StrPath, line: int | None = None, *, cause: str = "", fix: str = ""
+) -> None:
+    """Refuses a stored file of another version. `cause` and `fix` stand in for the general wording."""
+    if str(found) != str(known):
+        newer = str(found).isdecimal() and int(str(found)) > known
+        fix = fix or ("Upgrade evaltrace." if newer else "Check that evaltrace wrote this file.")
+        raise InputError(cause or f"this release reads version {known} of this file only.", fix, file, line)
+
+
+def file_name(text: str) -> str:
+    """Safe as a file's name on any system."""
+    return re.sub(r"[^\w-]+", "-", text).strip("-")[:60] or "unnamed"
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Without what editors and file managers leave behind."""
+    return [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.is_file()
+        and file.name.lower() not in ("readme.md", "thumbs.db", "desktop.ini")
+        and not any(part.startswith((".", "~$")) for part in file.relative_to(folder).parts)
+    ]
+
+
+def sha256(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise file_error(path, error) from None

@@ -1,5 +1,6 @@
-"""Numbers and lists as a person reads them."""
+"""Numbers, lists and times as a person reads them."""
 
+import datetime
 import math
 from collections.abc import Iterable
 
@@ -20,14 +21,29 @@ def figure(value: float, unit: str, *, signed: bool = False) -> str:
     return sign + {"usd": f"${text}", "seconds": f"{text} s"}.get(unit, text)
 
 
+def inflected(number: float, noun: str, many: str = "") -> str:
+    """`many` is the plural, where adding an s does not make it."""
+    return noun if round(number) == 1 else many or f"{noun}s"
+
+
 def plural(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
+    return f"{number:,.0f} {inflected(number, noun)}"
 
 
-def some(names: Iterable[str], most: int = 5) -> str:
+def and_more(total: int, shown: int, hint: str = "") -> list[str]:
+    """The item that ends a list which was cut short, or no item."""
+    return [f"and {total - shown:,} more{hint}"] if total > shown else []
+
+
+def some(names: Iterable[str], most: int = 5, *, distinct: bool = True) -> str:
     # No name is shortened: the filter comes later, and could not recognise half a secret.
-    listed = list(dict.fromkeys(names))
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+    listed = list(dict.fromkeys(names) if distinct else names)
+    return " ".join([", ".join(listed[:most]), *and_more(len(listed), most)])
+
+
+def shortened(text: str, limit: int) -> str:
+    """For text that has been through the filter."""
+    return text if len(text) <= limit else f"{text[:limit]}... ({len(text) - limit:,} more characters)"
 
 
 def duration(seconds: float) -> str:
@@ -35,3 +51,8 @@ def duration(seconds: float) -> str:
         if seconds >= size:
             return f"{int(seconds / size * 10) / 10:g} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def utc_now() -> str:
+    """As stored files give a time."""
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")

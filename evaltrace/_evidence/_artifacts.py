@@ -10,9 +10,10 @@ from typing import Any
 from msgspec import Struct
 
 from evaltrace import _digest, _yaml
+from evaltrace._content import refuse_constant, unique_keys
 from evaltrace._errors import InputError
-from evaltrace._evidence._folder import beside, files_under
-from evaltrace._files import read_text
+from evaltrace._evidence._folder import beside
+from evaltrace._files import files_under, read_text
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import Artifact
 
@@ -76,16 +77,6 @@ def _locked_validator(artifact: Artifact, contract: Contract) -> Any:
     return kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
-def _strictly(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("a key is given twice")
-    return found
-
-
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a number")
-
-
 def _documents(file: Path) -> Iterator[tuple[int | None, Any]]:
     if file.suffix.lower() in (".yaml", ".yml"):
         yield None, _yaml.load(file).data
@@ -96,7 +87,7 @@ def _documents(file: Path) -> Iterator[tuple[int | None, Any]]:
         parts = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()] or parts
     for line, part in parts:
         try:
-            yield line, json.loads(part, object_pairs_hook=_strictly, parse_constant=_no_constant)
+            yield line, json.loads(part, object_pairs_hook=unique_keys, parse_constant=refuse_constant)
         except (ValueError, RecursionError) as error:
             why = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
             raise InputError(f"not valid JSON: {why}", "", file, line or getattr(error, "lineno", None)) from None

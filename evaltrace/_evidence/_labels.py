@@ -13,9 +13,9 @@ from msgspec.structs import astuple
 
 from evaltrace._csv import column_name, read_table, write_table
 from evaltrace._errors import InputError, suggest
-from evaltrace._evidence._folder import check_schema, files_under, proof_folder
+from evaltrace._evidence._folder import proof_folder
 from evaltrace._evidence._identity import names_a_person
-from evaltrace._files import read_text
+from evaltrace._files import check_schema, files_under, read_text
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
 

@@ -3,22 +3,23 @@
 import contextlib
 import json
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+import filelock
 import msgspec
 from msgspec import Struct
 
 from evaltrace._errors import InputError
-from evaltrace._files import StrPath, file_error, write_atomically
+from evaltrace._files import StrPath, check_schema, file_error, write_atomically
 from evaltrace._records import Record
 from evaltrace.datasets._manifest import MANIFEST, TRACES, Manifest, Trial
 from evaltrace.exporters._json import encode_line
 from evaltrace.redaction import Filter
 
 JOURNAL, VERSION = ".journal.jsonl", 1
+_LOCK = ".lock"
 _AFRESH = "Pass --overwrite to start afresh, or choose another folder."
 
 
@@ -63,8 +64,12 @@ class OutputFolder:
         if used and not self._overwrite and not (self._resume and JOURNAL in used):
             fix = f"Pass --resume to finish it. {_AFRESH}" if JOURNAL in used else _AFRESH
             raise InputError("this folder already holds a run.", fix, self.path)
+        try:
+            stack.enter_context(filelock.FileLock(self.path / _LOCK, timeout=0))
+        except filelock.Timeout:
+            fix = "Wait for it, or choose another folder."
+            raise InputError("another run is writing here.", fix, self.path) from None
         self._journal = stack.enter_context((self.path / JOURNAL).open("ab+"))
-        _lock(self._journal, self.path)
         self._traces = stack.enter_context((self.path / TRACES).open("ab"))
         self._journal.seek(0)
         journal_end, traces_end = (0, 0) if self._overwrite else self._recover(self._journal.read())
@@ -79,8 +84,8 @@ class OutputFolder:
         if not lines:
             return 0, 0
         try:
-            if json.loads(lines[0]).get("schema") != VERSION:
-                raise InputError(f"this release resumes runs of version {VERSION} only.", _AFRESH, self.path)
+            cause = f"this release resumes runs of version {VERSION} only."
+            check_schema(json.loads(lines[0]).get("schema"), VERSION, self.path, cause=cause, fix=_AFRESH)
             header = msgspec.json.decode(lines[0], type=Header)
             entries = [msgspec.json.decode(line, type=Line) for line in lines[1:]]
         except (msgspec.MsgspecError, json.JSONDecodeError, UnicodeError, AttributeError):
@@ -119,13 +124,3 @@ class OutputFolder:
 def _write(file: BinaryIO, data: bytes) -> None:
     file.write(data)
     file.flush()
-
-
-def _lock(file: BinaryIO, folder: Path) -> None:
-    if sys.platform != "win32":
-        import fcntl
-
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError("another run is writing here.", "Wait for it, or choose another folder.", folder) from None

@@ -1,6 +1,5 @@
 """`evaltrace run`: every trial of every case, a few at a time, into an output folder."""
 
-import datetime
 import os
 import queue
 import threading
@@ -16,6 +15,7 @@ from evaltrace._harness._agent import Agent, code_hash, import_callable
 from evaltrace._harness._folder import Header, OutputFolder
 from evaltrace._harness._stubs import stubbed_tools
 from evaltrace._harness._trials import PlayedTurn, Settings, TrialRunner, groups_of, open_runner
+from evaltrace._text import utc_now
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS, BUNDLE_RECORDS
 from evaltrace.datasets._audit import Dataset, observed_entries, sightings
@@ -37,10 +37,6 @@ class Plan:
     bundle: Mapping[str, str] = field(default_factory=dict)
     resume: bool = False
     overwrite: bool = False
-
-
-def _now() -> str:
-    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 def _selected(cases: list[Case], only: Sequence[str]) -> list[Case]:
@@ -125,7 +121,7 @@ def run_cases(
         "bundle": bundle, "list of scores": [score.name for score in settings.scores], "k": settings.k,
         "--deny-effects": settings.deny_effects, "version of the agent's file": code_hash(function),
     }  # fmt: skip
-    header = Header(started=_now(), basis=plan.dataset.filter.document(basis))
+    header = Header(started=utc_now(), basis=plan.dataset.filter.document(basis))
     with OutputFolder(plan.out, header, plan.dataset.filter, resume=plan.resume, overwrite=plan.overwrite) as folder:
         if any(number > settings.trials for _, number in folder.trials):
             raise InputError("this run began with more trials.", "Pass the same --trials, or more.", plan.out)
@@ -146,7 +142,7 @@ def run_cases(
                     on_progress(done, len(every))
             stray_runs, records = made.collector.leftovers()
             folder.add(None, records, stray_runs)
-            finished = _now()
+            finished = utc_now()
         except KeyboardInterrupt:
             pass
         finally:

@@ -10,9 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._evidence._run_view import GroundTruth, sampled
+from evaltrace._files import append_lines
 from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._panel import Panel
-from evaltrace._judge._results import Judgment, append, fingerprint, judgments_file, prepare_to_append, read_judgments
+from evaltrace._judge._results import Judgment, fingerprint, judgments_file, prepare_to_append, read_judgments
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter
 from evaltrace.run import Graded
@@ -80,7 +81,7 @@ def judge_runs(
                     if not prepared:
                         prepare_to_append(path)
                         prepared = True
-                    append(path, judgment)
+                    append_lines(path, [msgspec.json.encode(judgment)])
                 finished += 1
                 on_progress(finished)
 

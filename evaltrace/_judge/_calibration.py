@@ -6,9 +6,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from evaltrace._evidence._folder import count
 from evaltrace._evidence._labels import read_findings
 from evaltrace._judge._results import read_judgments
+from evaltrace._text import plural
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL, CalibrationBar
 
@@ -78,7 +78,7 @@ def agreement(question: str, pairs: list[tuple[str | None, str]], bar: Calibrati
 
     state: State = "pending"
     if labels < bar.min_labels:
-        summary = f"{labels} of the {count(bar.min_labels, 'label')} needed"
+        summary = f"{labels} of the {plural(bar.min_labels, 'label')} needed"
         if len(pairs) > labels:
             summary += f" ({len(pairs) - labels} more have no automatic verdict to compare with)"
     elif kappa is None or people_pass in (0, labels):

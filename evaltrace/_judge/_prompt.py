@@ -8,6 +8,7 @@ from typing import Any
 import re2
 from msgspec import Struct
 
+from evaltrace._content import unique_keys
 from evaltrace._evidence._run_view import View
 from evaltrace.contract._evaluation import Criterion
 
@@ -117,7 +118,7 @@ def addresses_the_judge(parts: dict[str, Any]) -> bool:
 
 
 def _objects(text: str) -> Iterator[dict[str, Any]]:
-    decoder, at = json.JSONDecoder(object_pairs_hook=_unique), text.find("{")
+    decoder, at = json.JSONDecoder(object_pairs_hook=_lower_case_keys), text.find("{")
     for _ in range(100):
         if at < 0:
             return
@@ -129,11 +130,8 @@ def _objects(text: str) -> Iterator[dict[str, Any]]:
         at = text.find("{", end)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = {key.lower(): value for key, value in pairs}
-    if len(found) < len(pairs):
-        raise ValueError("a key is given twice")
-    return found
+def _lower_case_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return unique_keys([(key.lower(), value) for key, value in pairs])
 
 
 def _number(value: Any) -> float:

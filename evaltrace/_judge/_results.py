@@ -1,7 +1,6 @@
 """The judge's results: their file, and what they add to graded runs."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -11,10 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._folder import check_schema, proof_folder
+from evaltrace._evidence._folder import proof_folder
 from evaltrace._evidence._labels import RULE_PREFIX, ReviewFinding, read_findings
 from evaltrace._evidence._run_view import View
-from evaltrace._files import file_error, read_text, write_atomically
+from evaltrace._files import check_schema, read_text, write_atomically
 from evaltrace._judge._prompt import PROMPT_VERSION
 from evaltrace._records import Attributes, Log, Record
 from evaltrace.contract import Contract
@@ -109,16 +108,6 @@ def prepare_to_append(path: Path) -> None:
     whole = "".join(f"{line}\n" for line, _ in _read(path)).encode()
     if not path.exists() or path.read_bytes() != whole:
         write_atomically(path, whole)
-
-
-def append(path: Path, judgment: Judgment) -> None:
-    try:
-        # One write in append mode, so that two commands can judge into one file at once.
-        with path.open("ab", buffering=0) as file:
-            file.write(msgspec.json.encode(judgment) + b"\n")
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise file_error(path, error, "write") from None
 
 
 def as_attributes(judgment: Judgment, *, with_content: bool) -> Attributes:

@@ -1,8 +1,8 @@
 """Promotion: a machine's reference run becomes golden only with every part, and a person's name on it."""
 
-import datetime
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,16 +14,16 @@ from msgspec.structs import replace
 
 from evaltrace._errors import InputError
 from evaltrace._evidence._artifacts import inspect_artifacts
-from evaltrace._evidence._folder import file_name, some
 from evaltrace._evidence._identity import names_a_person
 from evaltrace._evidence._junit import read_junit
 from evaltrace._evidence._labels import read_findings
 from evaltrace._evidence._prompt_audit import current_bundle
 from evaltrace._evidence._run_view import View
-from evaltrace._files import encoding_of, read_bytes
+from evaltrace._files import file_name, read_bytes
 from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._results import failed_criteria, with_judgments
 from evaltrace._review._golden_store import Golden, pretty, save
+from evaltrace._text import some, utc_now
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
 from evaltrace.datasets._audit import detectors_in
@@ -59,7 +59,7 @@ def find_run(wanted: str, runs: Iterable[Graded], contract: Contract) -> Graded:
     found = {g.run.id: g for g in runs if wanted and wanted in (g.run.id, g.run.trace_id, g.run.case)}
     if len(found) != 1:
         cause = f'"{wanted}" names {len(found) or "no"} runs in these files.'
-        raise InputError(cause, f"Give one run's id: {some(list(found)) or 'see `evaltrace grade --json`'}.")
+        raise InputError(cause, f"Give one run's id: {some(list(found), 4) or 'see `evaltrace grade --json`'}.")
     return next(with_judgments(found.values(), contract))
 
 
@@ -97,7 +97,7 @@ def promote(
         decision="approve",
         rationale=clean.text(request.rationale.strip()),
         residual_issues=[clean.text(text) for text in request.residual_issues if text.strip().lower() != "none"],
-        promoted_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        promoted_at=utc_now(),
     )
     return save(
         contract, golden, files | {"evidence.json": pretty(_snapshot(graded, conversations.view(run), contract, clean))}
@@ -156,7 +156,7 @@ def _quarantined(request: Request, contract: Contract) -> Iterator[str]:
 def _against_verification(path: Path) -> Iterator[str]:
     """Any file may stand as verification, but one that we can read must not say that the check failed."""
     data = read_bytes(path, max_bytes=MAX_BYTES)
-    text = data.decode(encoding_of(data), errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     if "<testsuite" in text[:1000]:
         tests = read_junit([path])
         if tests.failed or not tests.passed:
@@ -177,11 +177,15 @@ def _against_content(path: Path, data: bytes, clean: Filter, memory: Memory) -> 
     except (OSError, EOFError, zlib.error):
         yield f"{path} is damaged"
         return
-    text = data.decode(encoding_of(data), errors="replace")
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, errors="replace")
     if not text.strip():
         yield f"{path} is empty"
+    # With no byte order mark it may be binary data, whose secrets decoding hides.
+    readings = [text, data.decode(errors="replace")] if encoding.endswith(("-le", "-be")) else [text]
+    detectors = (name for reading in readings for name in detectors_in(reading, clean, memory))
     # The copy goes into git, and its hash must be of the very file that was reviewed: so refuse, rather than redact.
-    if found := ["too_large"] if len(data) > MAX_BYTES else detectors_in(text, clean, memory):
+    if found := ["too_large"] if len(data) > MAX_BYTES else sorted(set(detectors)):
         yield f"{path} holds what the filter would remove ({', '.join(found)})"
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from evaltrace._evidence._folder import file_name
 from evaltrace._evidence._labels import RULE_PREFIX, labels_folder, question_version, rules_hash, to_csv
 from evaltrace._evidence._run_view import GroundTruth, sampled
-from evaltrace._files import write_atomically
+from evaltrace._files import file_name, write_atomically
 from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._results import read_judgments
 from evaltrace._review._store import Item, MachineVerdict, Question, Store

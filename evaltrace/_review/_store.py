@@ -11,10 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._folder import check_schema
 from evaltrace._evidence._labels import Label
 from evaltrace._evidence._run_view import View
-from evaltrace._files import StrPath, file_error
+from evaltrace._files import StrPath, check_schema, file_error
 
 SCHEMA = 1
 _APPLICATION_ID = int.from_bytes(b"evtr")

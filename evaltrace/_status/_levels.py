@@ -8,12 +8,13 @@ from typing import Literal
 from msgspec import Struct
 
 from evaltrace._evidence._artifacts import InspectedArtifact
-from evaltrace._evidence._folder import count, files_under, some
 from evaltrace._evidence._junit import Tests, read_junit
 from evaltrace._evidence._prompt_audit import PromptAudit, current_bundle
+from evaltrace._files import files_under
 from evaltrace._judge._calibration import Calibration
 from evaltrace._review._golden_store import CheckedGolden
 from evaltrace._status._runs import MODEL_COMPONENTS, Recording, differences
+from evaltrace._text import plural, some
 from evaltrace.contract import Contract
 from evaltrace.datasets._audit import Audit
 from evaltrace.datasets._case import Case
@@ -45,7 +46,7 @@ def static_validation(
     ]
     checked = {"case": len(dataset.dataset.cases) if dataset else 0, "prompt": len(prompts), "artifact": len(artifacts)}
     held = [f"{one.path} is in quarantine: {one.quarantine}" for one in artifacts if one.quarantine]
-    return Level(", ".join(["the contract", *(count(n, noun) for noun, n in checked.items() if n)]), failures, held)
+    return Level(", ".join(["the contract", *(plural(n, noun) for noun, n in checked.items() if n)]), failures, held)
 
 
 def _tests(folder: Path) -> Tests | None:
@@ -59,8 +60,8 @@ def deterministic_tests(folder: Path) -> Level:
     counts = {"passed": tests.passed, "failed": len(tests.failed), "skipped": tests.skipped}
     kinds = ", ".join(f"{number:,} {word}" for word, number in counts.items() if number)
     return Level(
-        f"{count(sum(counts.values()), 'test')} ({kinds or 'none ran'})",
-        [f"{folder}: these tests fail: {some(tests.failed)}"] if tests.failed else [],
+        f"{plural(sum(counts.values()), 'test')} ({kinds or 'none ran'})",
+        [f"{folder}: these tests fail: {some(tests.failed, 4, distinct=False)}"] if tests.failed else [],
         [] if tests.passed else [f"{folder}: no test passed"],
     )
 
@@ -84,7 +85,7 @@ def _never_ran(recordings: list[Recording], cases: dict[str, Case]) -> list[str]
     ran |= {case.id for one in recordings if one.manifest for case in one.manifest.cases}
     # Reserved cases are kept for a final measurement, and need not be spent on this.
     left = [name for name, case in cases.items() if name not in ran and case.split != "reserved"]
-    return [f"these cases were not run: {some(left)}"] if left else []
+    return [f"these cases were not run: {some(left, 4)}"] if left else []
 
 
 def fixture_coverage(folder: Path, recordings: list[Recording], cases: dict[str, Case], contract: Contract) -> Level:
@@ -95,14 +96,14 @@ def fixture_coverage(folder: Path, recordings: list[Recording], cases: dict[str,
     for one in recordings:
         coverage.merge(one.coverage)
         if changed := differences(one.bundle, contract, ignore=MODEL_COMPONENTS):
-            gaps.append(f"{one.folder}: it was recorded on another bundle ({some(changed)}); run it again")
+            gaps.append(f"{one.folder}: it was recorded on another bundle ({some(changed, 4)}); run it again")
     kinds = {name: kind for name, kind in coverage.kinds().items() if kind.total}
-    gaps += [f"{name} coverage lacks {some(list(kind.missing))}" for name, kind in kinds.items() if kind.missing]
+    gaps += [f"{name} coverage lacks {some(kind.missing, 4)}" for name, kind in kinds.items() if kind.missing]
     gaps += _never_ran(recordings, cases)
     gaps += [] if kinds else ["the contract has no `graph`, so there is nothing to cover"]
     gaps += [] if contract.rubric else ["the contract has no `rubric`, so no run could have failed"]
     runs, full = sum(len(one.verdicts) for one in recordings), sum(not kind.missing for kind in kinds.values())
-    return Level(f"{count(runs, 'run')}; {full} of {len(kinds)} declared coverage kinds are full", failures, gaps)
+    return Level(f"{plural(runs, 'run')}; {full} of {len(kinds)} declared coverage kinds are full", failures, gaps)
 
 
 def _not_this_model(recording: Recording, contract: Contract) -> str | None:
@@ -112,12 +113,14 @@ def _not_this_model(recording: Recording, contract: Contract) -> str | None:
     if "model_name" not in contract.bundle_components():
         return "the contract does not say which model ships; set `bundle.model_name`"
     if changed := differences(recording.bundle, contract):
-        return f"it measures another bundle than the contract's ({some(changed)})"
+        return f"it measures another bundle than the contract's ({some(changed, 4)})"
     return None
 
 
 def live_model(folder: Path, recordings: list[Recording], cases: dict[str, Case], contract: Contract) -> Level:
-    evidence = [f"{some(sorted(one.bundle.get('model_name', ['unknown model'])))}: {one.summary}" for one in recordings]
+    evidence = [
+        f"{some(sorted(one.bundle.get('model_name', ['unknown model'])), 4)}: {one.summary}" for one in recordings
+    ]
     counted = [one for one in recordings if not _not_this_model(one, contract)]
     if counted:
         failures, gaps = _faults(counted, cases)
@@ -141,20 +144,22 @@ def live_tool_conformance(
         if any(one.verdicts.keys() & fixture.verdicts.keys() for fixture in fixtures):
             gaps.append(f"{one.folder} does not count: it holds the fixtures' runs")
         elif changed := differences(one.bundle, contract, ignore=MODEL_COMPONENTS):
-            gaps.append(f"{one.folder} does not count: it was recorded on another bundle ({some(changed)})")
+            gaps.append(f"{one.folder} does not count: it was recorded on another bundle ({some(changed, 4)})")
         else:
             worked |= {call for call in one.worked if not (isinstance(stubbed, list) and call[0] in stubbed)}
     nodes = contract.graph.nodes
     tools = {name for name, node in nodes.items() if node.tier}.union(*(one.tools for one in [*recordings, *fixtures]))
     needed = [(t, v) for t in sorted(tools) for v in (nodes[t].schema_versions if t in nodes else ()) or [None]]
     if lacking := [" ".join(filter(None, call)) for call in needed if call not in worked]:
-        gaps.append(f"no successful, unstubbed call was recorded of {some(lacking)}")
-    evidence = f"{len(needed) - len(lacking)} of {count(len(needed), 'tool version')} called"
+        gaps.append(f"no successful, unstubbed call was recorded of {some(lacking, 4)}")
+    evidence = f"{len(needed) - len(lacking)} of {plural(len(needed), 'tool version')} called"
     return Level(evidence, [*failures, *tested.failures], [*gaps, *tested.gaps])
 
 
 def human_golden_review(golden: list[CheckedGolden], measured: Calibration, contract: Contract) -> Level:
-    failures = [f"the golden run {one.name} was tampered with: {some(one.problems)}" for one in golden if one.problems]
+    failures = [
+        f"the golden run {one.name} was tampered with: {some(one.problems, 4)}" for one in golden if one.problems
+    ]
     intact = [
         one.record for one in golden if one.record and not one.problems and one.record.feature == contract.feature
     ]
@@ -166,5 +171,5 @@ def human_golden_review(golden: list[CheckedGolden], measured: Calibration, cont
         gaps.append(f"{why}: see `evaltrace review` and `evaltrace golden promote`")
     if measured.state in ("pending", "failed"):
         (gaps if measured.state == "pending" else failures).append(f"calibration: {measured.summary}")
-    reviewers = some(sorted({one.reviewer for one in current}))
-    return Level(f"{count(len(current), 'golden run')}, approved by {reviewers}" if current else "", failures, gaps)
+    reviewers = some(sorted({one.reviewer for one in current}), 4)
+    return Level(f"{plural(len(current), 'golden run')}, approved by {reviewers}" if current else "", failures, gaps)

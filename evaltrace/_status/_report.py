@@ -11,14 +11,15 @@ from msgspec import Struct
 from evaltrace._authoring._lint import lint
 from evaltrace._errors import InputError
 from evaltrace._evidence._artifacts import InspectedArtifact, inspect_artifacts
-from evaltrace._evidence._folder import check_schema, count, proof_folder
+from evaltrace._evidence._folder import proof_folder
 from evaltrace._evidence._prompt_audit import PromptAudit, audit_prompts, current_bundle
-from evaltrace._files import read_text
+from evaltrace._files import check_schema, read_text
 from evaltrace._judge._calibration import Calibration, calibration
 from evaltrace._review._golden_store import verify
 from evaltrace._status import _levels as levels
 from evaltrace._status._levels import Level
 from evaltrace._status._runs import read_recordings
+from evaltrace._text import plural
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
 from evaltrace.datasets._audit import Audit, audit, open_dataset
@@ -121,7 +122,7 @@ def _dataset(dataset: Audit | None, contract: Contract) -> str:
     document = dataset.document()
     strata = ", ".join(f"{number} {name}" for name, number in document["strata"].items() if number)
     splits = "; ".join(f"{split}: {own}" for split, own in dataset.exposure.summary(dataset.dataset.cases).items())
-    return f"{count(document['cases'], 'case')}: {strata}. {splits.capitalize()}."
+    return f"{plural(document['cases'], 'case')}: {strata}. {splits.capitalize()}."
 
 
 def _saved(file: Path, source: str, describe: Callable[[dict[str, Any], Contract], str], contract: Contract) -> str:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._folder import count, files_under, some
 from evaltrace._evidence._identity import same_model
 from evaltrace._evidence._prompt_audit import current_bundle
+from evaltrace._files import files_under
 from evaltrace._judge._results import failed_criteria, with_judgments
+from evaltrace._text import plural, some
 from evaltrace.contract import Contract
 from evaltrace.datasets._manifest import MANIFEST, TRACES, Manifest, read_manifest
 from evaltrace.grading._coverage import Coverage
@@ -41,19 +42,19 @@ class Recording:
     def summary(self) -> str:
         # A run can keep every rule and still give the wrong answer, which only its case shows.
         if self.manifest and (cases := self.manifest.cases):
-            return f"{sum(case.verdict == 'pass' for case in cases)} of {count(len(cases), 'case')} passed"
+            return f"{sum(case.verdict == 'pass' for case in cases)} of {plural(len(cases), 'case')} passed"
         counts = Counter(self.verdicts.values())
         kinds = [f"{counts[v]:,} {v.replace('_', ' ')}" for v in ("pass", "fail", "needs_review") if counts[v]]
-        return f"{count(len(self.verdicts), 'run')} ({', '.join(kinds)})"
+        return f"{plural(len(self.verdicts), 'run')} ({', '.join(kinds)})"
 
     def failures(self) -> list[str]:
-        found = [f"{rule} fails {count(n, 'run')}" for rule, n in self.broken_rules.most_common()]
+        found = [f"{rule} fails {plural(n, 'run')}" for rule, n in self.broken_rules.most_common()]
         if manifest := self.manifest:
             # The path was graded again just now. What the cases expect of the output, only the manifest knows.
             if wrong := [c.id for c in manifest.cases if any(t.output == "fail" for t in c.trials)]:
-                found.append(f"the output is not as expected in {some(wrong)}")
+                found.append(f"the output is not as expected in {some(wrong, 4)}")
             if pairs := [f"{p.case}/{p.pair}" for p in manifest.pairs if p.verdict == "fail"]:
-                found.append(f"these pairs disagree: {some(pairs)}")
+                found.append(f"these pairs disagree: {some(pairs, 4)}")
         return [f"{self.folder}: {text}" for text in found]
 
     def gaps(self) -> list[str]:
@@ -61,15 +62,15 @@ class Recording:
         if not (self.verdicts or self.manifest):
             found.append("it holds no run")
         if undecided := sum(verdict == "needs_review" for verdict in self.verdicts.values()):
-            found.append(f"{count(undecided, 'run')} still to be reviewed")
+            found.append(f"{plural(undecided, 'run')} still to be reviewed")
         if manifest := self.manifest:
             trials = [trial for case in manifest.cases for trial in case.trials]
             if not (manifest.finished and trials):
                 found.append("`evaltrace run` did not finish")
             if unsure := sorted({*manifest.not_run, *(t.case for t in trials if t.output == "needs_review")}):
-                found.append(f"these cases have no result: {some(unsure)}")
+                found.append(f"these cases have no result: {some(unsure, 4)}")
             if lost := sorted({t.case for t in trials if not self.verdicts.keys() >= set(t.runs)}):
-                found.append(f"the traces lack runs that the manifest lists: {some(lost)}")
+                found.append(f"the traces lack runs that the manifest lists: {some(lost, 4)}")
         return [f"{self.folder}: {text}" for text in found]
 
 

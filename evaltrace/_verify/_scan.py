@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import functools
 import gzip
-import itertools
+import json
 import os
 import shutil
 import sys
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from evaltrace._errors import InputError
-from evaltrace._files import encoding_of, file_error
+from evaltrace._files import file_error
 from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
 from evaltrace.ingest._formats._transcripts import Transcripts
 from evaltrace.ingest._streams import read_pieces
@@ -64,6 +64,10 @@ def _unpacked(source: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
     return gzip.GzipFile(fileobj=source) if is_gzip else source
 
 
+def _chunks(source: IO[bytes]) -> Iterator[bytes]:
+    return iter(functools.partial(_unpacked(source).read, _READ_BYTES), b"")
+
+
 class SecretSearch:
     """`ignoring` is a file that names the literals, as the contract does."""
 
@@ -104,24 +108,31 @@ class SecretSearch:
             is_otlp = False
         is_otlp = is_otlp and not cuts
         is_protobuf = is_otlp and _unpacked(source).read(1) in (b"\n", b"\0")
-        in_text = in_bytes(self._chunks(source, name), self._filter.scanner, read_as_spans=is_otlp)
-        # Between protobuf's lengths and ids a pattern can match by chance. A literal cannot.
-        wanted = (hit for hit in in_text if hit[1] not in found and (hit[1] == "literal" or not is_protobuf))
-        self._findings.add(name, wanted)
+        for chunks in self._readings(source, name):
+            before = self._findings.by_detector.copy()
+            in_text = in_bytes(chunks, self._filter.scanner, read_as_spans=is_otlp)
+            # Between protobuf's lengths and ids a pattern can match by chance. A literal cannot.
+            wanted = (hit for hit in in_text if hit[1] not in found and (hit[1] == "literal" or not is_protobuf))
+            self._findings.add(name, wanted)
+            found.update(self._findings.by_detector - before)
 
-    def _chunks(self, source: IO[bytes], name: str) -> Iterator[bytes]:
-        read = functools.partial(_unpacked(source).read, _READ_BYTES)
-        head = read()
+    def _readings(self, source: IO[bytes], name: str) -> Iterator[Iterator[bytes]]:
+        head = next(_chunks(source), b"")
         if head.startswith(_PACKED):
             self._findings.skip(f"{name}: it is compressed; unpack it first (only gzip is read directly)")
             return
         if head[257:263] in (b"ustar\0", b"ustar "):
             self._findings.skip(f"{name}: files in a tar archive may be compressed; unpack it first")
-        chunks: Iterator[bytes] = itertools.chain([head], iter(read, b""))
-        if (encoding := encoding_of(head)) != "utf-8":
+        chunks = _chunks(source)
+        if (encoding := json.detect_encoding(head)) != "utf-8":
             with contextlib.suppress(UnicodeError):
                 codecs.getincrementaldecoder(encoding)().decode(head)
                 chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, errors="replace"))
+        yield self._counted(chunks)
+        if encoding.endswith(("-le", "-be")):
+            yield _chunks(source)  # With no byte order mark it may be binary data, whose secrets decoding hides.
+
+    def _counted(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             self.bytes += len(chunk)
             yield chunk

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import datetime
 import functools
 import itertools
 import json
@@ -21,6 +20,7 @@ from typing import IO, Any
 from evaltrace import _names
 from evaltrace._errors import InputError
 from evaltrace._records import Record
+from evaltrace._text import utc_now
 from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
 from evaltrace._verify._receiver import Payload, Receiver
 from evaltrace._verify._scan import SecretSearch
@@ -115,7 +115,7 @@ class Verification:
             "schema": SCHEMA,
             "verdict": "fail" if faults else "undecided" if doubts else "pass",
             "reasons": faults + doubts,
-            "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "time": utc_now(),
             "evaltrace": version("evaltrace"),
             "feature": self._contract.feature,
             "policy_hash": self._contract.redaction.hash,

@@ -35,9 +35,9 @@ def command(
     The runs in FILE... that a rule or the judge could not decide join the queue, with a stable sample of the rest.
     Without files, the queue is opened as it was left.
     """
-    from evaltrace._evidence._folder import count
     from evaltrace._review import _queue
     from evaltrace._review._store import Store
+    from evaltrace._text import plural
 
     with Store(store_path or _queue.default_store(contract), contract.feature) as store:
         if files:
@@ -50,7 +50,7 @@ def command(
             counts = {"runs": len(queue), "waiting": waiting, "store": str(store.path), "labels": str(labels)}
             print_json({"schema": 1, **counts})
         else:
-            say(f"{count(len(queue), 'run')} in the queue, {waiting:,} waiting. Answers go to {labels}.")
+            say(f"{plural(len(queue), 'run')} in the queue, {waiting:,} waiting. Answers go to {labels}.")
         if not queue:
             complain("Nothing needs review. Pass trace files, or raise --sample.")
         if no_serve or as_json or not queue:

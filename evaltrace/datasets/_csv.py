@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evaltrace import _diagnostics
+from evaltrace._content import refuse_constant
 from evaltrace._csv import column_name, read_table, write_table
 from evaltrace._errors import InputError, suggest
 from evaltrace.datasets._case import ALIASES, Case
@@ -67,12 +68,8 @@ def _path(column: Column) -> Column:
     return (_JSON.get(column[0], column[0]), *column[1:])
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(name)
-
-
 def _json(cell: str) -> Any:
-    return json.loads(cell, parse_constant=_refuse_constant)
+    return json.loads(cell, parse_constant=refuse_constant)
 
 
 def _plain_number(cell: str, decimal_commas: bool) -> str:

@@ -2,7 +2,6 @@
 
 import datetime
 import hashlib
-import os
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._errors import InputError
-from evaltrace._files import StrPath, file_error, read_text
+from evaltrace._files import StrPath, append_lines, check_schema, read_text
 from evaltrace.datasets._case import Case
 from evaltrace.datasets._manifest import SplitSummary
 from evaltrace.datasets._words import strings, words
@@ -79,15 +78,13 @@ class Ledger:
     def _parse(self, line: str, number: int) -> Entry:
         try:
             data = msgspec.json.decode(line, type=dict)
-            if data.get("schema", VERSION) == VERSION:
-                return msgspec.convert(data, Entry)
+            cause = f"this release reads ledgers of version {VERSION} only."
+            check_schema(data.get("schema", VERSION), VERSION, self.path, number, cause=cause, fix="Upgrade evaltrace.")
+            return msgspec.convert(data, Entry)
         except (msgspec.MsgspecError, RecursionError):
             fix = "Keep the entries of both sides, and remove the conflict markers."
             fix = fix if line.startswith(("<<<<<<<", "=======", ">>>>>>>")) else _RESTORE
             raise InputError("this line is not a ledger entry.", fix, self.path, number) from None
-        raise InputError(
-            f"this release reads ledgers of version {VERSION} only.", "Upgrade evaltrace.", self.path, number
-        )
 
     def require_committed_entries(self) -> None:
         """A chain cannot show that its end was cut off, but the last commit can."""
@@ -125,22 +122,6 @@ class Ledger:
             append_lines(self.path, map(msgspec.json.encode, new))
             self.entries += new
         return len(new)
-
-
-def append_lines(path: Path, lines: Iterable[bytes]) -> None:
-    """In one write, so that two processes cannot interleave."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab+") as file:
-            file.seek(max(file.tell() - 1, 0))
-            last = file.read(1)
-            if last == b"\0":
-                raise InputError("lines cannot be added to UTF-16 text.", "Save the file as UTF-8.", path)
-            file.write((b"" if last in (b"", b"\n") else b"\n") + b"".join(line + b"\n" for line in lines))
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise file_error(path, error, "write") from None
 
 
 class Exposure:

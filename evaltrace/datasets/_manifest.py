@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._errors import InputError
-from evaltrace._files import StrPath, read_text
+from evaltrace._files import StrPath, check_schema, read_text
+from evaltrace._text import inflected
 
 FORMAT, VERSION = "evaltrace.manifest", 1
 MANIFEST, TRACES = "manifest.json", "traces.jsonl"
@@ -73,7 +74,7 @@ class SplitSummary(Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         dates = sorted(set(filter(None, self.families.values())))
         when = f", exposed {' to '.join(dict.fromkeys([dates[0], dates[-1]]))}" if dates else ""
-        cases, families = "case" if self.cases == 1 else "cases", "family" if len(self.families) == 1 else "families"
+        cases, families = inflected(self.cases, "case"), inflected(len(self.families), "family", "families")
         return f"{self.cases} {cases} in {len(self.families)} {families}{when}"
 
 
@@ -124,8 +125,8 @@ def read_manifest(path: StrPath) -> Manifest | None:
         return None
     try:
         data = msgspec.json.decode(text, type=dict)
-        if data.get("schema") == VERSION:
-            return msgspec.convert(data, Manifest)
+        cause = f"this release reads manifests of version {VERSION} only."
+        check_schema(data.get("schema"), VERSION, file, cause=cause, fix="Upgrade evaltrace.")
+        return msgspec.convert(data, Manifest)
     except (msgspec.MsgspecError, RecursionError):
         raise InputError("this manifest is damaged.", "`evaltrace run --resume` writes it again.", file) from None
-    raise InputError(f"this release reads manifests of version {VERSION} only.", "Upgrade evaltrace.", file)

@@ -3,13 +3,14 @@
 import bisect
 import html
 import itertools
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from evaltrace._files import encoding_of, read_bytes
+from evaltrace._files import read_bytes
 from evaltrace.datasets._case import Case
 from evaltrace.datasets._words import strings, words
 
@@ -43,7 +44,7 @@ class _Prompt:
         # Prompts sit in code, JSON and templates, where text is escaped and wrapped.
         lines = [
             words(html.unescape(_ESCAPE.sub(lambda found: chr(int(found[1] or "20", 16)), line)))
-            for line in data.decode(encoding_of(data), errors="replace").splitlines()
+            for line in data.decode(json.detect_encoding(data), errors="replace").splitlines()
         ]
         self._words = [word for line in lines for word in line]
         self._line_ends = list(itertools.accumulate(map(len, lines)))

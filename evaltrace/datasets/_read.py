@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evaltrace import _yaml
+from evaltrace._content import unique_keys
 from evaltrace._errors import InputError, suggest
 from evaltrace._files import StrPath, read_text
 from evaltrace.datasets._case import ALIASES, Case, merged
@@ -135,16 +136,9 @@ def _documents(path: Path) -> Iterator[_yaml.Document]:
         yield from _unpack(_yaml.parse(text, file))
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    data = dict(pairs)
-    if len(data) < len(pairs):
-        raise ValueError("a key is given twice")
-    return data
-
-
 def _json_documents(text: str, file: str) -> Iterator[_yaml.Document]:
     """One value after another, so that JSON lines, an array and pretty-printed objects all read alike."""
-    decode = json.JSONDecoder(object_pairs_hook=_unique).raw_decode
+    decode = json.JSONDecoder(object_pairs_hook=unique_keys).raw_decode
     start, line = 0, 1
     while start < len(text):
         end = start + 1

@@ -7,9 +7,10 @@ from typing import Any
 
 from evaltrace import _yaml
 from evaltrace._errors import InputError
+from evaltrace._files import append_lines
 from evaltrace.datasets._audit import detectors_in, expired
 from evaltrace.datasets._case import Case
-from evaltrace.datasets._ledger import Ledger, append_lines, entry_for, today
+from evaltrace.datasets._ledger import Ledger, entry_for, today
 from evaltrace.datasets._read import read_cases
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory

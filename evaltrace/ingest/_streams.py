@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -10,7 +11,6 @@ from typing import IO, Any
 
 from evaltrace._dialects._messages import is_message
 from evaltrace._errors import InputError
-from evaltrace._files import encoding_of
 from evaltrace.ingest._formats import _otlp
 from evaltrace.ingest._formats._detect import KNOWN, Piece, Unknown, pieces
 from evaltrace.ingest._formats._json import CutOff, documents, too_deep
@@ -168,7 +168,7 @@ def _read(source: Any, on_read: Callable[[int], None], file: _File) -> Iterator[
     if head[:1] == b"\0" and head[4:5] == b"\n" and not head.startswith(codecs.BOM_UTF32_BE):
         yield from file.framed(_stream(chunks))
         return
-    if (encoding := encoding_of(head)) != "utf-8":
+    if (encoding := json.detect_encoding(head)) != "utf-8":
         chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))
         head = head.decode(encoding, errors="ignore").encode()
     # Protobuf begins with the byte of a line feed, and soon has others that no text does.

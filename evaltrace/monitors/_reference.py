@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from evaltrace._errors import InputError
-from evaltrace._files import StrPath, read_text, write_atomically
+from evaltrace._files import StrPath, check_schema, read_text, write_atomically
 from evaltrace.contract import Contract
 from evaltrace.monitors._profile import Profile, Table, is_numeric
 
@@ -60,9 +60,9 @@ def read(path: StrPath, contract: Contract) -> Profile:
         header = msgspec.json.decode(text, type=_Header)
         if header.kind != KIND:
             raise InputError("this is not a saved reference.", _REWRITE, path)
-        if header.schema != VERSION:
-            cause = f"this reference has schema {header.schema}, and this release reads {VERSION}."
-            raise InputError(cause, "Upgrade evaltrace, or write it again with `evaltrace baseline`.", path)
+        cause = f"this reference has schema {header.schema}, and this release reads {VERSION}."
+        fix = "Upgrade evaltrace, or write it again with `evaltrace baseline`."
+        check_schema(header.schema, VERSION, path, cause=cause, fix=fix)
         saved = msgspec.json.decode(text, type=_Saved)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"this is not a whole saved reference: {error}.", _REWRITE, path) from None

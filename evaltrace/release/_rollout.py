@@ -14,7 +14,7 @@ import msgspec
 import requests
 
 from evaltrace._errors import InputError
-from evaltrace._files import StrPath, read_text
+from evaltrace._files import StrPath, check_schema, read_text
 from evaltrace._text import duration
 from evaltrace.contract import Contract, load
 from evaltrace.contract._conditions import ROLLBACK
@@ -74,8 +74,8 @@ def _offline(gate: StrPath, contract: Contract) -> tuple[dict[str, Any], ...]:
         )
     except (msgspec.MsgspecError, RecursionError, KeyError, TypeError, AttributeError):
         raise InputError("this is not a gate's result.", fix, gate) from None
-    if document.get("schema") != 1:
-        raise InputError("this release reads gate results of schema 1 only.", "Upgrade evaltrace.", gate)
+    cause = "this release reads gate results of schema 1 only."
+    check_schema(document.get("schema"), 1, gate, cause=cause, fix="Upgrade evaltrace.")
     if decision != "accept_for_canary":
         raise InputError(f"the gate decided {str(decision)[:30]}.", "Only accept_for_canary starts a rollout.", gate)
     if not same:

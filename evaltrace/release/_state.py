@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._errors import InputError
-from evaltrace._files import StrPath, file_error, read_text, write_atomically
+from evaltrace._files import StrPath, append_lines, check_schema, file_error, read_text, write_atomically
 
 SCHEMA = 1
 MAX_BYTES = 4 << 20
@@ -86,29 +86,16 @@ def read_state(path: StrPath) -> State:
     text = read_text(path, max_bytes=MAX_BYTES)
     try:
         data = msgspec.json.decode(text)
-        if not (isinstance(data, dict) and isinstance(data.get("schema"), int) and data["schema"] > SCHEMA):
-            return msgspec.convert(data, State)
+        if isinstance(data, dict) and isinstance(found := data.get("schema"), int) and found > SCHEMA:
+            check_schema(found, SCHEMA, path, cause=f"this state has schema {found}; we read up to {SCHEMA}.")
+        return msgspec.convert(data, State)
     except (msgspec.MsgspecError, RecursionError) as error:
         fix = "Check the path. If the file was edited, restore it, or move it away and start again."
         raise InputError(f"this is not a rollout's state ({error}).", fix, path) from None
-    raise InputError(f"this state has schema {data['schema']}; we read up to {SCHEMA}.", "Upgrade evaltrace.", path)
 
 
 def _log(path: StrPath, entry: Entry) -> None:
-    """Appends the entry unless it is the last line already. A line that a crash cut short is completed."""
-    line = msgspec.json.encode(entry) + b"\n"
-    try:
-        with log_path(path).open("a+b") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - len(line) - 1))
-            tail = file.read()
-            if tail.endswith(line):
-                return
-            torn = tail.rpartition(b"\n")[2]
-            file.write(line[len(torn) :] if line.startswith(torn) else b"\n" + line)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise file_error(log_path(path), error, "write") from None
+    append_lines(log_path(path), [msgspec.json.encode(entry)], repeatable=True)
 
 
 def write_state(path: StrPath, state: State) -> None:
@@ -120,18 +107,15 @@ def write_state(path: StrPath, state: State) -> None:
 @contextlib.contextmanager
 def locked(path: StrPath, *, create: bool = False) -> Iterator[None]:
     """One writer at a time. The system frees the lock when its holder dies."""
-    if not create or Path(path).exists():
-        read_state(path)  # Leaves no log beside a path that was mistyped.
-    try:
-        log_path(path).parent.mkdir(parents=True, exist_ok=True)
-        file = log_path(path).open("ab")
-    except OSError as error:
-        raise file_error(log_path(path), error, "write") from None
-    with file:
-        with contextlib.suppress(ImportError):  # Windows has no flock.
-            import fcntl
+    from filelock import FileLock  # Slow to import, and an app that only reads the state never needs it.
 
-            fcntl.flock(file, fcntl.LOCK_EX)
+    if not create or Path(path).exists():
+        read_state(path)  # Leaves no file beside a path that was mistyped.
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(f"{os.fspath(path)}.lock"))
+        except OSError as error:
+            raise file_error(log_path(path), error, "write") from None
         if Path(path).exists():
             _log(path, read_state(path).last)
         yield

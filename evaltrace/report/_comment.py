@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evaltrace._text import plural
+from evaltrace._text import and_more, plural
 from evaltrace.report._findings import RuleFindings
 from evaltrace.report._markdown import escape, table
 from evaltrace.report._summary import SCORE_HEADER, Summary
@@ -31,7 +31,7 @@ def _totals(summary: Summary) -> Iterator[str]:
     if summary.none_declared:
         yield f"None declared: {', '.join(summary.none_declared)}."
     if sentences := summary.graph.never_tried:
-        more = [f"and {len(sentences) - _MAX_SENTENCES:,} more"] * (len(sentences) > _MAX_SENTENCES)
+        more = and_more(len(sentences), _MAX_SENTENCES)
         yield from ("Never tried:", "\n".join(f"- {escape(line)}" for line in [*sentences[:_MAX_SENTENCES], *more]))
 
 

@@ -8,9 +8,9 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from evaltrace._errors import InputError
+from evaltrace._text import shortened
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
-from evaltrace.report._findings import shortened
 from evaltrace.report._path import (
     facts,
     finding,

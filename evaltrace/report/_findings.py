@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from evaltrace._text import shortened
 from evaltrace.redaction import Filter
 from evaltrace.report._clean import cleaned
 from evaltrace.report._path import OPEN, finding, gap_finding, title
@@ -19,11 +20,6 @@ class RuleFinding:
     title: str
     run_id: str
     lines: list[tuple[str, str]]
-
-
-def shortened(text: str, limit: int) -> str:
-    """For text that has been through the filter."""
-    return text if len(text) <= limit else f"{text[:limit]}... ({len(text) - limit:,} more characters)"
 
 
 def concerns(graded: Graded) -> list[tuple[str, str]]:

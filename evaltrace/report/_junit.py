@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from evaltrace.report._findings import concerns, shortened
+from evaltrace._text import shortened
+from evaltrace.report._findings import concerns
 from evaltrace.report._path import findings_text, title
 from evaltrace.report._spool import Spool
 from evaltrace.report._summary import Summary

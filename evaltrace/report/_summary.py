@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from evaltrace._text import plural
+from evaltrace._text import inflected, plural
 from evaltrace.contract import Contract
 from evaltrace.grading._coverage import Coverage, Kind
 from evaltrace.redaction import Filter
@@ -86,7 +86,7 @@ class Summary:
     @property
     def headline(self) -> str:
         passed, failed, unsure = (self.verdicts[verdict] for verdict in RUN_VERDICTS)
-        review = f", {unsure:,} need{'s' * (unsure == 1)} review" if unsure else ""
+        review = f", {unsure:,} {inflected(unsure, 'needs', 'need')} review" if unsure else ""
         return f"{plural(self.runs, 'run')}: {passed:,} passed, {failed:,} failed{review}"
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn, get_args, overload
 
 from evaltrace._errors import suggest
+from evaltrace._text import and_more
 from evaltrace.redaction import Filter
 from evaltrace.report._clean import cleaned
 from evaltrace.report._path import finding, findings_text, path_text, title
@@ -89,7 +90,7 @@ class AgentRuns(Sequence[Graded]):
 
     def _refuse(self, headline: str, runs: Sequence[Graded], rules: Sequence[str] = ()) -> NoReturn:
         __tracebackhide__ = True
-        more = [f"and {len(runs) - _MAX_SHOWN:,} more"] * (len(runs) > _MAX_SHOWN)
+        more = and_more(len(runs), _MAX_SHOWN)
         _fail("\n".join([headline, *(self._describe(graded, rules) for graded in runs[:_MAX_SHOWN]), *more]))
 
     def assert_passed(self, *rules: str) -> None:

@@ -9,7 +9,7 @@ import pytest
 from support import eventually
 
 from evaltrace import InputError
-from evaltrace._harness._folder import Folder, Header
+from evaltrace._harness._folder import Header, OutputFolder
 from evaltrace.datasets._ledger import Ledger
 from evaltrace.datasets._manifest import read_manifest
 from evaltrace.redaction import Filter
@@ -418,7 +418,7 @@ def test_the_stored_manifest_of_version_1_opens_and_a_newer_one_is_refused():
 def test_the_stored_journal_of_version_1_opens():
     shutil.copy(Path(__file__).parent / "samples/journal.jsonl", ".journal.jsonl")
     Path("traces.jsonl").write_text("\n" * 100_000)
-    with Folder(
+    with OutputFolder(
         ".", Header(started="", basis={"agent": "desk:echo"}), Filter(), resume=True, overwrite=False
     ) as folder:
         assert {key: trial.verdict for key, trial in folder.trials.items()} == {

@@ -145,6 +145,8 @@ def test_scan_reads_files_as_people_save_them(tmp_path):
         "b.txt": text.encode("utf-16"),
         "c.gz": gzip.compress(text.encode()),
         "d": hidden,
+        "e.txt": text.encode("utf-16-be"),
+        "f.bin": b"\x01\0" + text.encode(),
     }
     (tmp_path / "logs").mkdir()
     for name, data in files.items():
