@@ -6,18 +6,24 @@ import time
 from collections.abc import Iterator
 
 from rich.console import RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
 from evaltrace._demo._tour import CONVERSATIONS, SENTINEL, Rates, Tour
-from evaltrace._harness._summary import indented, plain_table, verdict_text
+from evaltrace._harness._summary import verdict_text
 from evaltrace._harness._trials import groups_of
 from evaltrace.datasets._manifest import worst
 from evaltrace.redaction import Filter
+from evaltrace.report import _console
 from evaltrace.report._path import offending_index, path_text
 from evaltrace.run import Graded, Run, Verdict
 
 Shown = Iterator[RenderableType]
 _WIDTH = 79
+
+
+def _indented(renderable: RenderableType) -> Padding:
+    return Padding(renderable, (0, 0, 0, 2), expand=False)
 
 
 def _heading(title: str, rest: str) -> Text:
@@ -27,12 +33,14 @@ def _heading(title: str, rest: str) -> Text:
 def _verdicts(tour: Tour, good: list[Graded], faulty: list[Graded]) -> Shown:
     groups = groups_of(tour.contract)
     builds = [{graded.run.case: graded for graded in runs} for runs in (good, faulty)]
-    table = plain_table("\ncase", "good build\nall four", f"faulty build\n{groups[0]}", *(f"\n{g}" for g in groups[1:]))
+    table = _console.table(
+        ["\ncase", "good build\nall four", f"faulty build\n{groups[0]}", *(f"\n{g}" for g in groups[1:])]
+    )
     for case in tour.shop.core:
         all_four = worst(tour.group_verdict(builds[0].get(case), group) for group in groups)
         row = [all_four, *(tour.group_verdict(builds[1].get(case), group) for group in groups)]
         table.add_row(case, *map(verdict_text, row))
-    yield indented(table)
+    yield _indented(table)
     for group in groups:
         failures = [
             (graded, rule, found)
@@ -76,17 +84,17 @@ def _drift(rates: Rates) -> Text:
 
 def _rates(tour: Tour) -> Shown:
     good, faulty = tour.rates()
-    table = plain_table("", "good build", "faulty build")
+    table = _console.table(["", "good build", "faulty build"])
     table.add_row("override rate", f"{good.override:.1%}", f"{faulty.override:.1%}")
     table.add_row("no-evidence rate", f"{good.no_evidence:.1%}", f"{faulty.no_evidence:.1%}")
     table.add_row("drift score", _drift(good), _drift(faulty))
-    yield indented(table)
+    yield _indented(table)
     yield Text("  Drift compares paths with earlier traffic of the good build; 1 is the limit.", style="dim")
 
 
 def _redaction(tour: Tour) -> Shown:
     found = tour.redaction()
-    table = plain_table("", "searched", "found")
+    table = _console.table(["", "searched", "found"])
     table.add_row(
         "filter on",
         f"{found['received_bytes']:,} bytes received over OTLP",
@@ -94,7 +102,7 @@ def _redaction(tour: Tour) -> Shown:
                       f"  ({found['markers']} replaced)"),
     )  # fmt: skip
     table.add_row("filter off", f"{found['control_bytes']:,} bytes of an in-memory control", str(found["control"]))
-    yield indented(table)
+    yield _indented(table)
 
 
 def story(tour: Tour) -> Shown:

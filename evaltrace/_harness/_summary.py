@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -21,6 +20,7 @@ from evaltrace._text import plural
 from evaltrace.datasets._case import Case
 from evaltrace.datasets._manifest import CaseResult, Figure, Manifest, Trial, worst
 from evaltrace.redaction import Filter
+from evaltrace.report import _console
 from evaltrace.report._path import offending_index, open_rules, path_text
 
 MAX_ROWS = 60
@@ -30,17 +30,6 @@ _STYLES = {"pass": "green", "fail": "bold red", "needs_review": "yellow", "not_r
 
 def verdict_text(verdict: str | None) -> Text:
     return Text("FAIL" if verdict == "fail" else verdict or "-", style=_STYLES.get(verdict or "", "dim"))
-
-
-def plain_table(*titles: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for title in titles:
-        table.add_column(Text(title), overflow="fold")
-    return table
-
-
-def indented(renderable: RenderableType) -> Padding:
-    return Padding(renderable, (0, 0, 0, 2), expand=False)
 
 
 class FailureDetails:
@@ -92,7 +81,7 @@ def _cases(manifest: Manifest, clean: Callable[[str], str]) -> Iterator[Renderab
         shown = [case for case in shown if case.verdict != "pass"][:MAX_ROWS]
     groups = [name for name in manifest.cases[0].groups if any(case.groups[name] != "not_run" for case in shown)]
     repeated = len(manifest.cases[0].trials) > 1
-    table = plain_table("case", *map(clean, groups), "path", "output", *(["trials passed"] if repeated else []))
+    table = _console.table(["case", *map(clean, groups), "path", "output", *(["trials passed"] if repeated else [])])
     for case in shown:
         ran = any(trial.runs for trial in case.trials)
         paths = [trial.path for trial in case.trials if trial.path != "not_run" or not trial.runs]
@@ -117,7 +106,7 @@ def _explained(case: CaseResult, details: FailureDetails) -> Iterator[Renderable
 
 
 def _strata(manifest: Manifest, clean: Callable[[str], str]) -> Table:
-    table = plain_table("", *manifest.strata)
+    table = _console.table(["", *manifest.strata])
     table.add_row("cases passed", *map(_share, manifest.strata.values()))
     for name in sorted({name for scores in manifest.scores.values() for name in scores}):
         means = (_mean(scores[name]) if name in scores else "-" for scores in manifest.scores.values())

@@ -28,7 +28,7 @@ def command(wanted: str, files: tuple[str, ...], contract: "Contract", as_json: 
     """
     from evaltrace.report._clean import cleaned
     from evaltrace.report._explain import MAX_RUNS, explanation, finder
-    from evaltrace.report._json import SCHEMA, rule_groups, run_document
+    from evaltrace.report._grade._json import SCHEMA, rule_groups, run_document
 
     matches, clean, runs = finder(wanted), output_filter(), graded_runs(files, contract, shows_content=True)
     found: list[Graded] = []

@@ -54,19 +54,19 @@ def command(
         raise click.UsageError("Standard input can be read only once. Give one side a file.")
     refuse_to_overwrite([*baseline, *candidate, contract.file], [html, markdown])
     from evaltrace.release._gate import gate
-    from evaltrace.report import _gate_html, _gate_markdown, _gate_terminal
+    from evaltrace.report._gate import _html, _markdown, _terminal
 
     result = gate(contract, _side(baseline, contract), _side(candidate, contract))
     document = _common.output_filter().document(result)
     # Files come first: the reader of stdout may leave early.
     if markdown and markdown != "-":
-        write_atomically(markdown, _gate_markdown.markdown(document))
+        write_atomically(markdown, _markdown.markdown(document))
     if html:
-        write_atomically(html, _gate_html.html(document))
+        write_atomically(html, _html.html(document))
     if as_json:
         _common.print_json(result)
     elif markdown == "-":
-        click.echo(_gate_markdown.markdown(document), nl=False)
+        click.echo(_markdown.markdown(document), nl=False)
     else:
-        _common.show(*_gate_terminal.renderables(document, _common.printable))
+        _common.show(*_terminal.renderables(document, _common.printable))
     ctx.exit(_EXIT_CODES.get(result["decision"], _common.FAIL))

@@ -42,7 +42,7 @@ def command(
     under a floor, 2 on bad input, and 3 if a run needs review, a file is cut off or there are no runs.
     """
     from evaltrace.report._floors import parse_floors
-    from evaltrace.report._grading import Reports
+    from evaltrace.report._grade._reports import Reports
 
     floors = parse_floors(fail_under)
     refuse_to_overwrite([*files, contract.file], [html, junit, markdown])
@@ -57,7 +57,7 @@ def command(
         for chunk in reports.json_chunks(summary):
             click.echo(chunk, nl=False)
     else:
-        from evaltrace.report._terminal import grade_report
+        from evaltrace.report._grade._terminal import grade_report
 
         show(*grade_report(summary, reports.findings, printable))
     sys.exit(EXIT_CODES[summary.verdict])

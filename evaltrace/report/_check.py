@@ -9,7 +9,7 @@ from evaltrace._authoring._lint import Flaw
 from evaltrace._text import plural
 from evaltrace.contract import Contract
 from evaltrace.release._readiness import Readiness
-from evaltrace.report._terminal import Printable, label, one_line
+from evaltrace.report._console import Printable, label, one_line
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
 

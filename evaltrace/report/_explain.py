@@ -11,6 +11,7 @@ from evaltrace._errors import InputError
 from evaltrace._text import shortened
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
+from evaltrace.report._console import STYLES, Printable, label, labelled_line, one_line, table
 from evaltrace.report._path import (
     facts,
     finding,
@@ -21,7 +22,6 @@ from evaltrace.report._path import (
     seconds_text,
     title,
 )
-from evaltrace.report._terminal import STYLES, Printable, label, labelled_line, one_line, table
 from evaltrace.run import Graded, Run, RunRef
 
 MAX_RUNS = 50
@@ -60,7 +60,7 @@ def _timeline(graded: Graded, safe: Printable) -> Iterator[RenderableType]:
         mark = Text(safe(f"<< {', '.join(blamed[index])}") if index in blamed else "", f"bold {STYLES['fail']}")
         rows.append([str(index + 1), "  " * depths[step.id] + safe(step.name), safe(state), *times * run.timed, mark])
     header = ["#", "Step", "status", *["at", "took"] * run.timed, ""]
-    yield from (table(header, rows, left=(1, 2, len(header) - 1)), "")
+    yield from (table(header, rows, left=(1, 2, len(header) - 1), ruled=True), "")
 
 
 def _content(graded: Graded, safe: Printable) -> Iterator[RenderableType]:
@@ -116,6 +116,6 @@ def explanation(graded: Graded, contract: Contract, printable: Printable) -> Ite
         yield from _timeline(graded, safe)
     if others := [(rule, found) for rule, found in graded.rules.items() if rule not in broken]:
         rows = ([safe(rule), found.verdict.replace("_", " "), safe(found.reason)] for rule, found in others)
-        yield from (table(["Other rule" if broken else "Rule", "verdict", "why"], rows, left=(0, 1, 2)), "")
+        yield from (table(["Other rule" if broken else "Rule", "verdict", "why"], rows, left=(0, 1, 2), ruled=True), "")
     yield from _content(graded, safe)
     yield from _bundle(run, contract, safe)

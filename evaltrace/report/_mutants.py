@@ -9,7 +9,7 @@ from rich.text import Text
 
 from evaltrace._authoring._mutate import FATES
 from evaltrace._text import plural
-from evaltrace.report._terminal import Printable, one_line, table
+from evaltrace.report._console import Printable, one_line, table
 
 _PER_OPERATOR = 5
 
@@ -33,11 +33,16 @@ def mutation_report(result: Mapping[str, Any], printable: Printable) -> Iterator
     if result["survivors"]:
         yield from _survivors(result, safe)
     used = {name: fates for name, fates in result["operators"].items() if any(fates.values())}
-    yield table(["Operator", *FATES], ([name, *(f"{n:,}" for n in fates.values())] for name, fates in used.items()))
+    yield table(
+        ["Operator", *FATES],
+        ([name, *(f"{n:,}" for n in fates.values())] for name, fates in used.items()),
+        left=(0,),
+        ruled=True,
+    )
     if unused := [name for name in result["operators"] if name not in used]:
         yield Text(f"Nothing to work on: {', '.join(unused)}", "dim")
     rows = ([safe(rule), f"{n['kills']:,}", f"{n['sole_kills']:,}"] for rule, n in result["rules"].items())
-    yield from ("", table(["Rule", "kills", "kills alone"], rows), "")
+    yield from ("", table(["Rule", "kills", "kills alone"], rows, left=(0,), ruled=True), "")
     if result["idle_rules"]:
         yield Text(safe(f"Rules that never killed a mutant: {', '.join(result['idle_rules'])}."), "yellow")
         yield "  They cannot fail, no passing run exercises them, or no operator changes what they read."

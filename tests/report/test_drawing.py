@@ -4,7 +4,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evaltrace.report._drawing import MAX_NODES, draw
+from evaltrace.report._grade._drawing import MAX_NODES, draw
 from evaltrace.report._graph import EdgeUse, GraphUse, NodeUse
 
 NAMES = [f"n{'_long' * (n % 4)}{n}" for n in range(12)]

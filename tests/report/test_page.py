@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from reporting import command, gives_up, good, grade, loses_a_span, refunds, run
 from support import program, shared
 
-from evaltrace.report import _page
+from evaltrace.report._grade import _page
 
 MARKUP = '</script></title><img src=x onerror="document.title=1"><script>document.title=1</script>{{7*7}}<!--'
 

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from evaltrace._text import shortened
-from evaltrace.report._findings import concerns
+from evaltrace.report._grade._findings import concerns
+from evaltrace.report._grade._spool import Spool
+from evaltrace.report._grade._summary import Summary
 from evaltrace.report._path import findings_text, title
-from evaltrace.report._spool import Spool
-from evaltrace.report._summary import Summary
 from evaltrace.run import Graded
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

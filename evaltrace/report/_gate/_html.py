@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from evaltrace._text import figure
-from evaltrace.report import _gate_words as say
-from evaltrace.report._gate_words import Document
+from evaltrace.report._gate import _words as say
+from evaltrace.report._gate._words import Document
 from evaltrace.report._html import render
 
 

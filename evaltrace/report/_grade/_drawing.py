@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from evaltrace.contract._graph import END, START
+from evaltrace.report._grade._layout import NODE_HEIGHT, Link, Point, lay_out
 from evaltrace.report._graph import EdgeUse, GraphUse, NodeUse
-from evaltrace.report._layout import NODE_HEIGHT, Link, Point, lay_out
 
 MAX_NODES = 60
 MAX_EDGES = 600

@@ -9,11 +9,11 @@ from jinja2.utils import htmlsafe_json_dumps
 from evaltrace._text import shortened
 from evaltrace.redaction import Filter
 from evaltrace.report._clean import cleaned
-from evaltrace.report._drawing import draw
-from evaltrace.report._findings import concerns
+from evaltrace.report._grade._drawing import draw
+from evaltrace.report._grade._findings import concerns
+from evaltrace.report._grade._summary import SCORE_HEADER, Summary
 from evaltrace.report._html import stream
 from evaltrace.report._path import OPEN, facts, offending_index, title
-from evaltrace.report._summary import SCORE_HEADER, Summary
 from evaltrace.run import Graded, Run
 
 MAX_RUNS = 2000  # Of each verdict.

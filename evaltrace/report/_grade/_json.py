@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evaltrace.contract import Contract
-from evaltrace.report._spool import Spool
-from evaltrace.report._summary import Summary
+from evaltrace.report._grade._spool import Spool
+from evaltrace.report._grade._summary import Summary
 from evaltrace.run import Graded, Step
 
 SCHEMA = 1

@@ -1,14 +1,16 @@
 """The gate's result for a terminal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from evaltrace._text import plural, some
-from evaltrace.report import _gate_words as say
-from evaltrace.report._gate_words import Document
+from evaltrace.report import _console
+from evaltrace.report._console import Printable
+from evaltrace.report._gate import _words as say
+from evaltrace.report._gate._words import Document
 
 _STYLES = {
     "reject": "red", "block_release": "red", "human_review": "yellow", "accept_for_canary": "green",
@@ -16,14 +18,6 @@ _STYLES = {
 }  # fmt: skip
 _PLAIN = ("evidence", "calibration", "threshold", "budget")  # Their names say what they are.
 _MOST_RUNS, _MOST_ROWS, _MOST_SLICES = 5, 20, 4
-_Clean = Callable[[str], str]
-
-
-def _table(*header: str) -> Table:
-    table = Table(box=None, pad_edge=False, show_header=any(header))
-    for title in header:
-        table.add_column(title, overflow="fold")
-    return table
 
 
 def _short(label: str) -> str:
@@ -31,8 +25,8 @@ def _short(label: str) -> str:
     return f"{label[:18]}…{label[-17:]}" if len(label) > 36 and label.startswith("case ") else label
 
 
-def _checks(document: Document, clean: _Clean) -> Table:
-    table = _table("Check", "", "Evidence")
+def _checks(document: Document, clean: Printable) -> Table:
+    table = _console.table(["Check", "", "Evidence"])
     table.columns[0].max_width, table.columns[1].no_wrap = 38, True
     named: set[str] = set()  # One bad run often trips several checks.
     loud = [check for check in document["checks"] if not say.is_quiet(check)]
@@ -55,7 +49,7 @@ def _checks(document: Document, clean: _Clean) -> Table:
     return table
 
 
-def _add_rows(table: Table, title: str, rows: list[Document], clean: _Clean) -> None:
+def _add_rows(table: Table, title: str, rows: list[Document], clean: Printable) -> None:
     table.add_row(Text(title, "bold"))
     # A long rubric that did not move would push what did off the screen.
     still = [row for row in rows if row["aspect"] == "path" and row["difference"] and not say.moved(row)]
@@ -70,7 +64,7 @@ def _add_rows(table: Table, title: str, rows: list[Document], clean: _Clean) -> 
         table.add_row(Text(f"  {plural(len(still), 'measure')} unchanged", "dim"))
 
 
-def renderables(document: Document, clean: _Clean) -> Iterator[RenderableType]:
+def renderables(document: Document, clean: Printable) -> Iterator[RenderableType]:
     decision = document["decision"]
     yield Text.assemble(
         (clean(document["feature"]), "bold"),
@@ -80,7 +74,7 @@ def renderables(document: Document, clean: _Clean) -> Iterator[RenderableType]:
     )
     yield clean(f"{say.basis(document)}\n{document['summary']}\n")
     yield _checks(document, clean)
-    table = _table("", *say.HEADER)
+    table = _console.table(["", *say.HEADER])
     table.columns[3].no_wrap = True
     slices = [(clean(name), rows) for name, rows in say.notable_slices(document).items()]
     for title, rows in (*say.by_aspect(document), *slices[:_MOST_SLICES]):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from evaltrace.report import _gate_words as say
-from evaltrace.report._gate_words import Document
+from evaltrace.report._gate import _words as say
+from evaltrace.report._gate._words import Document
 from evaltrace.report._markdown import escape, table
 
 _MOST_ROWS, _MOST_RUNS = 40, 5  # GitHub refuses a comment of over 65,536 characters.

@@ -6,11 +6,11 @@ from evaltrace._files import StrPath, write_atomically
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter
 from evaltrace.report._clean import cleaned
-from evaltrace.report._comment import markdown_report
-from evaltrace.report._findings import RuleFindings
-from evaltrace.report._json import JsonReport, rule_groups
-from evaltrace.report._junit import JUnitReport
-from evaltrace.report._summary import Summary, Tally
+from evaltrace.report._grade._findings import RuleFindings
+from evaltrace.report._grade._json import JsonReport, rule_groups
+from evaltrace.report._grade._junit import JUnitReport
+from evaltrace.report._grade._markdown import markdown_report
+from evaltrace.report._grade._summary import Summary, Tally
 from evaltrace.run import Graded
 
 
@@ -32,7 +32,7 @@ class Reports:
         self._junit = (junit, JUnitReport(clean.text(contract.feature))) if junit else None
         self._page = None
         if html:
-            from evaltrace.report._page import Page
+            from evaltrace.report._grade._page import Page
 
             self._page = html, Page(clean)
 

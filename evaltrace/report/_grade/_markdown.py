@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from evaltrace._text import and_more, plural
-from evaltrace.report._findings import RuleFindings
+from evaltrace.report._grade._findings import RuleFindings
+from evaltrace.report._grade._summary import SCORE_HEADER, Summary
 from evaltrace.report._markdown import escape, table
-from evaltrace.report._summary import SCORE_HEADER, Summary
 
 MAX_CHARACTERS = 60_000  # GitHub refuses a comment of over 65,536.
 _MAX_SENTENCES = 50

@@ -1,45 +1,16 @@
 """The grading report for a person at a terminal. The totals come last, where they stay on the screen."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from rich import box
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from evaltrace._text import plural
-from evaltrace.report._findings import RuleFinding, RuleFindings
-from evaltrace.report._summary import SCORE_HEADER, Summary
+from evaltrace.report._console import STYLES, Printable, label, labelled_line, one_line, table
+from evaltrace.report._grade._findings import RuleFinding, RuleFindings
+from evaltrace.report._grade._summary import SCORE_HEADER, Summary
 
-Printable = Callable[[str], str]
-STYLES = {"pass": "green", "fail": "red", "needs_review": "yellow", "undecided": "yellow"}
 _MAX_SENTENCES = 20
-
-
-def label(verdict: str) -> Text:
-    return Text(verdict.replace("_", " ").upper(), f"bold {STYLES.get(verdict, 'dim')}")
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]], *, left: Sequence[int] = (0,)) -> Table:
-    """`left` lists the columns that hold words. The others hold numbers."""
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column, name in enumerate(header):
-        made.add_column(name, justify="left" if column in left else "right", overflow="fold")
-    for row in rows:
-        made.add_row(*row)
-    return made
-
-
-def one_line(printable: Printable) -> Printable:
-    """A name with a line break in it must not pass for a line of ours."""
-    return lambda text: " ".join(printable(text).splitlines())
-
-
-def labelled_line(name: str, text: str, verdict: str) -> Text:
-    """One line of a finding, with the offending step in the verdict's colour."""
-    line = Text.assemble((f"  {name:<4}  ", "dim"), (text, "dim" if name == "run" else ""))
-    line.highlight_regex(r">>.*?<<", f"bold {STYLES[verdict]}")
-    return line
 
 
 def _finding(found: RuleFinding, safe: Printable) -> Iterator[RenderableType]:
@@ -67,13 +38,21 @@ def _tables(summary: Summary, safe: Printable) -> Iterator[RenderableType]:
             ]
             for rule in summary.rules
         ]
-        yield from (table(["Path rule", *(verdict.replace("_", " ") for verdict in columns)], rows), "")
+        yield from (
+            table(["Path rule", *(verdict.replace("_", " ") for verdict in columns)], rows, left=(0,), ruled=True),
+            "",
+        )
     if summary.scores:
         header = ["Output score", *map(str.lower, SCORE_HEADER[1:])]
-        yield from (table(header, ([safe(name), *total.cells] for name, total in summary.scores.items())), "")
+        yield from (
+            table(
+                header, ([safe(name), *total.cells] for name, total in summary.scores.items()), left=(0,), ruled=True
+            ),
+            "",
+        )
     if declared := {name: kind for name, kind in summary.coverage.items() if kind.total}:
         cells = ([name, f"{kind.covered} of {kind.total}", f"{kind.percent:g}%"] for name, kind in declared.items())
-        yield table(["Coverage", "covered", ""], cells)
+        yield table(["Coverage", "covered", ""], cells, left=(0,), ruled=True)
     if summary.none_declared:
         kinds = ", ".join(summary.none_declared)
         yield Text(f"None declared: {kinds}" if declared else "Coverage: none declared, as there is no graph", "dim")
