@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace.contract._contract import Contract
-from evaltrace.contract._measures import RATES, UNIT_OF, Measure, declared_measures, plain
+from evaltrace.contract._measures import UNIT_OF, Measure, declared_measures, plain
+from evaltrace.contract._rates import BUILT_IN_RATES
 from evaltrace.contract._release import Entry
 from evaltrace.contract._thresholds import MAX_LENGTH, UNITS, Threshold, parse_threshold
 
@@ -72,7 +73,7 @@ def _statistic(key: str, threshold: Threshold, measure: Measure) -> Statistic:
     if threshold.quantile is not None:
         return "quantile"
     if measure.kind == "builtin":
-        return "rate" if measure.source in RATES else "total" if threshold.per == "day" else "mean"
+        return "rate" if measure.source in BUILT_IN_RATES else "total" if threshold.per == "day" else "mean"
     if measure.kind == "score":
         return "mean"
     floor = threshold.comparison[0] == ("<" if key == ROLLBACK else ">")

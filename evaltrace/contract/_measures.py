@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace.contract._contract import Contract
+from evaltrace.contract._rates import BUILT_IN_RATES
 from evaltrace.contract._release import Metric
 
 
@@ -23,18 +24,16 @@ class Measure(Struct, frozen=True, kw_only=True):
 
 
 UNIT_OF = {"latency": "seconds", "cost": "usd", "tokens": "tokens", "steps": "steps"}
-RATES = ("error_rate", "failure_rate", "pass_rate", "no_evidence_rate", "override_rate", "satisfaction")
-_ONLINE_ONLY = ("override_rate", "satisfaction", "drift")
 _BUILT_IN = {
-    name: Measure(
-        name=name,
-        kind="builtin",
-        source=name,
-        offline=name not in _ONLINE_ONLY,
-        level="component" if name in UNIT_OF else "outcome",
-        lower_is_better=name not in ("pass_rate", "satisfaction"),
-    )
-    for name in (*UNIT_OF, *RATES, "drift")
+    **{
+        name: Measure(name=name, kind="builtin", source=name, level="component", lower_is_better=True)
+        for name in UNIT_OF
+    },
+    **{
+        name: Measure(name=name, kind="builtin", source=name, offline=it.offline, lower_is_better=it.lower_is_better)
+        for name, it in BUILT_IN_RATES.items()
+    },
+    "drift": Measure(name="drift", kind="builtin", source="drift", offline=False, lower_is_better=True),
 }
 _SYNONYMS = {
     "duration": "latency", "response_time": "latency", "seconds": "latency", "spend": "cost", "cost_usd": "cost",

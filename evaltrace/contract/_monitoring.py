@@ -1,21 +1,25 @@
 """The keys that say what is watched in production."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from evaltrace._schema import Invalid, Many, Model, Text
-from evaltrace.contract._release import Seconds, Share
+from evaltrace.contract._rates import RateLimits, alert_name
+from evaltrace.contract._release import Seconds
 
 MAX_LABEL_VALUES = 100
 
-AlertName = Literal[
+ALERT_NAMES = (
     "HardFailure", "SafetyConstraint", "RollbackCondition", "RedactionProbeFailed", "RedactionProbeMissing",
-    "SecretWithheld", "UnguardedExporter", "DroppedSpans", "NoData", "NoEvidenceRate", "OverrideRate", "ErrorRate",
-    "GuardrailRate", "Satisfaction", "LatencyBudget", "CostBudget", "QualityThreshold", "LatencyRegression",
-    "QualityRegression", "DailySpend", "Drift",
-]  # fmt: skip
+    "SecretWithheld", "UnguardedExporter", "DroppedSpans", "NoData", *map(alert_name, RateLimits.model_fields),
+    "LatencyBudget", "CostBudget", "QualityThreshold", "LatencyRegression", "QualityRegression", "DailySpend", "Drift",
+)  # fmt: skip
+if TYPE_CHECKING:  # A type checker cannot read a Literal that is computed.
+    AlertName = str
+else:
+    AlertName = Literal[ALERT_NAMES]
 
 
 def _label_value(value: str) -> str:
@@ -39,16 +43,14 @@ class Drift(Model):
     window_runs: int = Field(200, ge=30, le=100_000)
 
 
-class Alerts(Model):
+class _AlertWindows(Model):
     short_window: Seconds = 300
     long_window: Seconds = 1800
     no_data_after: Seconds = Field(1800, description="How long without a run is too long.")
     min_runs: int = Field(20, ge=1, description="A rate over fewer runs than this, in the long window, fires nothing.")
-    no_evidence_rate: Share = 0.2
-    override_rate: Share = 0.2
-    error_rate: Share = 0.01
-    guardrail_rate: Share = 0.05
-    satisfaction: Share = 0.8
+
+
+class Alerts(RateLimits, _AlertWindows):
     latency_ratio: float = Field(2, gt=1, description="p95 duration, as a multiple of the baseline's.")
     quality_ratio: float = Field(0.9, gt=0, lt=1, description="A mean score, as a share of the baseline's.")
     spend_ratio: float = Field(1.2, gt=0, description="A day's cost, as a multiple of the daily budget.")

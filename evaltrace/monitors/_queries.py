@@ -11,6 +11,8 @@ from evaltrace.contract._measures import Measure, plain
 from evaltrace.contract._thresholds import in_slice
 from evaltrace.monitors._families import FAMILIES, metric
 from evaltrace.monitors._labels import DERIVED, Labels, histogram_of
+from evaltrace.monitors._rates import RATE_NAMED
+from evaltrace.monitors._rates._rate import Count, Rate
 
 Match = str | Sequence[str] | None  # One value, any of several, or no matcher.
 
@@ -24,37 +26,15 @@ class Query(NamedTuple):
     count: str  # type: ignore[assignment]  # How many observations lie behind it.
 
 
-class Ratio(NamedTuple):
-    family: str
-    part: dict[str, Match]
-    whole_family: str
-    whole: dict[str, Match]
-
-
-def _within(family: str, part: dict[str, Match], **whole: Match) -> Ratio:
-    return Ratio(family, part, family, whole)
-
-
-_WRONG, _RIGHT = ("overreliance", "wrong_caught"), ("underreliance", "right_accepted")
-RATIOS = {
-    "error_rate": _within("runs", {"status": "error"}),
-    "failure_rate": _within("runs", {"verdict": "fail"}),
-    "review_rate": _within("runs", {"verdict": "needs_review"}),
-    "pass_rate": _within("runs", {"verdict": "pass"}),
-    "no_evidence_rate": Ratio("answers", {"evidence": ("none", "fabricated", "abstained")}, "runs", {"status": "ok"}),
-    "override_rate": _within("feedback", {"decision": ("edited", "overridden")}),
-    "satisfaction": _within("feedback", {"decision": "accepted"}),
-    "overreliance_rate": _within("reliance", {"outcome": _WRONG[0]}, outcome=_WRONG),
-    "underreliance_rate": _within("reliance", {"outcome": _RIGHT[0]}, outcome=_RIGHT),
-    "guardrail_rate": Ratio("guardrail_runs", {}, "runs", {}),
-}
-
-
-def ratio_of(measure: Measure) -> str | None:
-    """The key of RATIOS that a measure stands for."""
+def rate_of(measure: Measure) -> Rate | None:
+    """The built-in rate that a measure stands for."""
     if measure.kind == "signal" and plain(measure.source) in DERIVED:
-        return plain(measure.source).removesuffix("_rate") + "_rate"
-    return measure.source if measure.kind == "builtin" and measure.source in RATIOS else None
+        return RATE_NAMED[plain(measure.source).removesuffix("_rate") + "_rate"]
+    return RATE_NAMED.get(measure.source) if measure.kind == "builtin" else None
+
+
+def is_kept_by_slice(rate: Rate) -> bool:
+    return all(f"slice_{count.family}" in FAMILIES for count in (rate.numerator, rate.denominator))
 
 
 def quote(text: str) -> str:
@@ -106,15 +86,15 @@ class Queries:
     def highest(self, family: str, *, by: Sequence[str] = (), **labels: Match) -> str:
         return f"max by ({', '.join([*self._by, *by])}) ({self.series(metric(family), **labels)})"
 
-    def rate(self, name: str, where: dict[str, Match] | None = None) -> Query:
-        """One of RATIOS. `where` picks slices, and may be empty."""
-        family, part, whole_family, whole = RATIOS[name]
-        if where is not None:
-            family, whole_family, part, whole = f"slice_{family}", f"slice_{whole_family}", where | part, where | whole
-        query = _share(self.increase(family, by=(), **part), self.increase(whole_family, by=(), **whole))
-        if name == "no_evidence_rate":  # With no source of evidence there are no answers, and no rate.
-            answers = self.increase(family, by=(), **(where or {}))
-            return Query(f"({query.value} and {answers} > 0)", query.count)
+    def count(self, count: Count, where: dict[str, Match] | None = None) -> str:
+        """A rate's numerator or denominator. `where` picks slices, and may be empty."""
+        family = count.family if where is None else f"slice_{count.family}"
+        return self.increase(family, by=(), **{**(where or {}), **count.labels})
+
+    def rate(self, rate: Rate, where: dict[str, Match] | None = None) -> Query:
+        query = _share(self.count(rate.numerator, where), self.count(rate.denominator, where))
+        if rate.needs_numerator_family:
+            return Query(f"({query.value} and {self.count(Count(rate.numerator.family), where)} > 0)", query.count)
         return query
 
     def mean(self, histogram: str, **labels: Match) -> Query:
@@ -138,16 +118,13 @@ class Queries:
             return self._sliced(condition, measure, {"slice": key, "value": values})
         if histogram := histogram_of(measure):
             return self._distribution(condition, histogram, measure.source if measure.kind == "score" else None)
+        if rate := rate_of(measure):
+            if condition.statistic == "count":
+                return Query(self.count(rate.numerator), self.count(rate.denominator))
+            return self.rate(rate)
         runs = self.increase("runs")
         if measure.kind == "builtin":
-            return (
-                Query(self.highest("drift_detected"), runs) if measure.source == "drift" else self.rate(measure.source)
-            )
-        if name := ratio_of(measure):
-            if condition.statistic != "count":
-                return self.rate(name)
-            family, part, *_ = RATIOS[name]
-            return Query(self.increase(family, by=(), **part), self.rate(name).count)
+            return Query(self.highest("drift_detected"), runs)
         return self._events(condition, measure, runs)
 
     def _events(self, condition: Condition, measure: Measure, runs: str) -> Query:
@@ -192,8 +169,8 @@ class Queries:
         if measure.kind == "score" and condition.statistic == "mean":
             where |= {"score": measure.source}
             return _share(*(self.increase(name, by=(), **where) for name in ("slice_score_points", "slice_scored")))
-        if (name := ratio_of(measure)) and name != "guardrail_rate" and condition.statistic == "rate":
-            return self.rate(name, where)
+        if (rate := rate_of(measure)) and is_kept_by_slice(rate) and condition.statistic == "rate":
+            return self.rate(rate, where)
         raise Unmeasurable("live metrics keep rates and mean scores by slice, but not this measure")
 
 

@@ -12,6 +12,7 @@ from evaltrace.contract import Contract
 from evaltrace.contract._conditions import Condition
 from evaltrace.contract._measures import Measure
 from evaltrace.contract._thresholds import Threshold, in_slice
+from evaltrace.monitors._rates import RATE_NAMED
 from evaltrace.release import _intervals
 from evaltrace.release._compare import Comparison, Estimate, estimate, unit_of
 from evaltrace.release._sample import Row, by_case, is_binary, value_of
@@ -111,9 +112,10 @@ def unmeasured(rows: Sequence[Row], measure: Measure) -> list[Row]:
         # A conversation may be scored on its last turn only.
         scored = {(row.case, row.run.trial) for row in rows if value_of(row, measure) is not None}
         return [row for row in silent if (row.case, row.run.trial) not in scored]
-    if measure.kind == "rule" or measure.source == "no_evidence_rate":
-        excused = ("pending",) if measure.kind == "rule" else ("pending", "error")
-        return [row for row in silent if row.run.status not in excused]
+    if measure.kind == "rule":
+        return [row for row in silent if row.run.status != "pending"]
+    if (rate := RATE_NAMED.get(measure.source)) and rate.offline:
+        return [row for row in silent if row.run.status not in rate.offline.excused]
     return silent
 
 

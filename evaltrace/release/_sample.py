@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from evaltrace.contract._measures import Measure
 from evaltrace.contract._thresholds import in_slice
+from evaltrace.monitors._rates import RATE_NAMED, RATES
 from evaltrace.run import Graded, Run, Verdict
 
 CRITICAL = "critical"
@@ -69,10 +70,7 @@ _BUILT_IN: dict[str, Callable[[Row], float | None]] = {
     "tokens": lambda row: row.run.tokens,
     "steps": lambda row: sum(row.calls.values()),
     "repeated_calls": lambda row: row.repeated,
-    "error_rate": lambda row: row.run.status == "error",
-    "failure_rate": lambda row: None if row.verdict == "needs_review" else row.verdict == "fail",
-    "pass_rate": lambda row: None if row.verdict == "needs_review" else row.verdict == "pass",
-    "no_evidence_rate": lambda row: None if row.run.answer is None else row.run.answer != "supported",
+    **{rate.name: rate.offline.counts for rate in RATES if rate.offline},
 }
 
 
@@ -106,7 +104,7 @@ def case_means(values: Mapping[str, Sequence[float]]) -> list[float]:
 
 def is_binary(measure: Measure, *samples: Mapping[str, Sequence[float]]) -> bool:
     if measure.kind == "builtin":
-        return measure.source.endswith("_rate")
+        return measure.source in RATE_NAMED
     return all(value in (0, 1) for sample in samples for trials in sample.values() for value in trials)
 
 

@@ -9,13 +9,14 @@ from evaltrace.contract._measures import declared_measures, plain
 from evaltrace.monitors._labels import NO_STAGE, Labels
 from evaltrace.monitors._queries import Match, Unmeasurable, selector
 from evaltrace.monitors._queries import duration as promql_duration
+from evaltrace.monitors._rates import RATES
 from evaltrace.release._canary import Counts, canary_verdict
 from evaltrace.release._live import FATAL, LiveThresholds
 from evaltrace.release._prometheus import Prometheus, Unavailable, Vector, total
 from evaltrace.release._state import SHADOW, StageFinding, State
 
 DATA = "data"  # The check that holds while Prometheus is unreachable or behind.
-_FEEDBACK = ("override_rate", "satisfaction")
+_FEEDBACK = tuple(rate.name for rate in RATES if rate.needs_feedback)
 _FAILURES = "failure_rate"
 _LONGEST_CONVERSATION = 10  # Runs. It stands in while conversations are still open, and so not yet counted.
 
@@ -33,10 +34,9 @@ def compared_rates(contract: Contract, labels: Labels) -> list[str]:
     known = declared_measures(contract)
     named = [measure for measure in measures(contract) if measure.online]
     watched = {m.source for m in (*named, *(known[plain(name)] for name in contract.online_monitoring))}
-    watched |= {"override_rate"} if "satisfaction" in watched else set()
     # A signal that is only listed in `online_monitoring` has no direction: it may count something good.
     signals = [labels.signal(m.source) for m in named if m.kind == "signal" and m.lower_is_better]
-    optional = [name for name in ("no_evidence_rate", "override_rate") if name in watched]
+    optional = [rate.canary_check for rate in RATES if rate.canary_check and rate.name in watched]
     return list(dict.fromkeys([_FAILURES, "error_rate", *optional, *(s for s in signals if s in labels.checks)]))
 
 
@@ -61,7 +61,7 @@ class StageCheck:
         asked = "feedback_delay" in self._contract.rollout.model_fields_set
         if self._final:
             return any(condition.key == ROLLBACK and _needs_feedback(condition) for condition in self._conditions)
-        return not self._shadow and (asked or "override_rate" in self._rates)
+        return not self._shadow and (asked or any(rate in _FEEDBACK for rate in self._rates))
 
     def take(self) -> None:
         try:

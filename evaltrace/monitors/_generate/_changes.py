@@ -7,6 +7,7 @@ from evaltrace.monitors._families import metric
 from evaltrace.monitors._generate._context import NUMBER, Alert, Context, literal
 from evaltrace.monitors._generate._examples import Example, Traffic
 from evaltrace.monitors._queries import Match, selector
+from evaltrace.monitors._rates._verdicts import PASS_RATE
 
 
 def _regression(plan: Context, record: str, comparison: str, ratio: float, **labels: Match) -> str:
@@ -52,7 +53,7 @@ def _quality(plan: Context, score: str | None) -> Alert:
     """Of a score's mean, or else of the pass rate."""
 
     def at(traffic: Traffic, value: float) -> Example:
-        return traffic.histogram("run_score", value, score) if score else traffic.rate("pass_rate", value)
+        return traffic.histogram("run_score", value, score) if score else traffic.rate(PASS_RATE, value)
 
     ratio = plan.settings.quality_ratio
     firing, quiet = _cases(plan, at, 1, ratio * 0.9)
@@ -91,7 +92,7 @@ def _what_moved() -> str:
 
 
 def drift(plan: Context) -> Iterator[Alert]:
-    *_, runs = plan.both(lambda queries: queries.rate("pass_rate"))
+    *_, runs = plan.both(lambda queries: queries.rate(PASS_RATE))
     drifted = plan.short.highest("drift_detected", by=["signal"])
     detected = plan.canary.gauge(1, "drift_detected", "duration")
     yield Alert(

@@ -8,7 +8,9 @@ from evaltrace.contract import Contract
 from evaltrace.contract._conditions import conditions
 from evaltrace.monitors._generate._examples import Example, Traffic
 from evaltrace.monitors._labels import Labels
-from evaltrace.monitors._queries import RATIOS, Queries, Query, selector
+from evaltrace.monitors._queries import Queries, Query, selector
+from evaltrace.monitors._rates import RATE_NAMED, RATES
+from evaltrace.monitors._rates._verdicts import PASS_RATE
 
 PAGES = (
     "HardFailure", "SafetyConstraint", "RollbackCondition", "RedactionProbeFailed", "SecretWithheld",
@@ -59,15 +61,17 @@ class Context:
         for window, queries in (("short", self.short), ("long", self.long)):
             yield f"evaltrace:runs:{window}", queries.increase("runs")
             yield f"evaltrace:feedback:{window}", queries.increase("feedback")
-            yield from ((f"evaltrace:{name}:{window}", queries.rate(name).value) for name in RATIOS)
+            yield from ((f"evaltrace:{rate.name}:{window}", queries.rate(rate).value) for rate in RATES)
             compared = {
-                "pass_rate": queries.rate("pass_rate"),
+                "pass_rate": queries.rate(PASS_RATE),
                 "p95_seconds": queries.quantile("run_duration_seconds", 0.95),
                 "mean_score": Queries(self.contract, queries.window, by=["score"], labels=self.labels).mean(
                     "run_score"
                 ),
             }
-            yield from ((f"evaltrace:{name}:{window}", q.value) for name, q in compared.items() if name not in RATIOS)
+            for name, query in compared.items():
+                if name not in RATE_NAMED:
+                    yield f"evaltrace:{name}:{window}", query.value
         for name, query in compared.items():
             # Only these are compared with: the first few runs after a start, or a quiet night, are no yardstick.
             long = selector(f"evaltrace:{name}:long", feature=self.contract.feature)

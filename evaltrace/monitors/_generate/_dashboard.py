@@ -10,7 +10,10 @@ from typing import Any
 from evaltrace.contract import Contract
 from evaltrace.monitors._families import metric
 from evaltrace.monitors._generate._context import Context
+from evaltrace.monitors._generate._rate_alerts import limited_rates
 from evaltrace.monitors._queries import Queries, selector
+from evaltrace.monitors._rates import RATES
+from evaltrace.monitors._rates._verdicts import PASS_RATE
 
 RUNBOOK_PANEL = 99
 _VARIANT = 'variant=~"$variant"'
@@ -94,13 +97,10 @@ def _health(p: _Panels) -> Iterator[Any]:
     settings, now = p.plan.settings, p.now
     firing = selector("ALERTS", alertstate="firing", feature=p.plan.contract.feature)
     yield p.stat("Alerts firing", f"count({firing}) or vector(0)", _COUNT, 1, "For this feature, over all variants.")
-    for title, name, about in (
-        ("No evidence", "no_evidence_rate", "Answers that are not supported, over runs that ended without error."),
-        ("Overridden", "override_rate", "Edited or overridden, over runs that got feedback."),
-        ("Errors", "error_rate", "Runs that ended in an error."),
-        ("Guardrail hits", "guardrail_rate", "Runs that failed a rule or had a step denied."),
-    ):
-        yield p.stat(title, now.rate(name).value, _SHARE, getattr(settings, name), about, by_variant=True)
+    for rate, alert, limit in limited_rates(settings):
+        if tile := alert.tile:
+            value = now.rate(rate).value
+            yield p.stat(tile.title, value, _SHARE, limit, tile.about, floor=alert.is_floor, by_variant=True)
     probe = f"min({now.series(metric('redaction_probe_ok'))})"
     yield p.stat("Redaction works", probe, "bool_yes_no", 1, "A marker sent down the pipeline was removed.", floor=True)
 
@@ -134,10 +134,7 @@ def _variants(p: _Panels) -> Iterator[Any]:
     yield p.table("Builds", builds, "Each variant's contract and bundle.", wide=True)
     runs = f"sum by (variant) (rate({graph.series(metric('runs'))}[{graph.window}]))"
     yield p.lines("Runs", runs, "reqps")
-    for title, name in (
-        ("Pass rate", "pass_rate"), ("No-evidence rate", "no_evidence_rate"), ("Override rate", "override_rate"),
-    ):  # fmt: skip
-        yield p.lines(title, graph.rate(name).value, _SHARE)
+    yield from (p.lines(rate.graph_title, graph.rate(rate).value, _SHARE) for rate in RATES if rate.graph_title)
     yield p.lines("Steps a run", graph.mean("run_steps").value, _COUNT)
     yield p.lines("Tokens a run", graph.mean("run_tokens").value, _COUNT)
     yield p.lines("Cost a run", graph.mean("run_cost_usd").value, "currencyUSD")
@@ -148,7 +145,7 @@ def _variants(p: _Panels) -> Iterator[Any]:
         share = f"{raised} / on (feature, variant) group_left () ({graph.increase('runs')} > 0)"
         yield p.lines("Custom signals", share, _SHARE, "{{signal}}", "The share of runs that raised each.")
     if p.plan.contract.slices:
-        sliced = p.queries("$__range", "slice", "value").rate("pass_rate", {}).value
+        sliced = p.queries("$__range", "slice", "value").rate(PASS_RATE, {}).value
         yield p.table("Pass rate by slice", f"sort({sliced})", unit=_SHARE)
     reliance = f"round({p.whole.increase('reliance', by=['outcome'])}) and on (variant) {p.whole.increase('runs')} > 0"
     yield p.table("Reliance", reliance, "Overreliance: wrong and accepted. Underreliance: right and rejected.")

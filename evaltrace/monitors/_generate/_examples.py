@@ -4,23 +4,10 @@ import math
 from typing import NamedTuple
 
 from evaltrace.contract._conditions import Condition
-from evaltrace.monitors._families import FAMILIES, Key, metric
+from evaltrace.monitors._families import FAMILIES, metric
 from evaltrace.monitors._labels import Labels, histogram_of
-from evaltrace.monitors._queries import Queries, ratio_of, selector
-
-# For each rate: the series that count toward it, and those that make up the rest.
-_OK, _SUPPORTED = ("runs", "pass", "ok"), ("answers", "supported")
-_SIDES: dict[str, tuple[list[Key], list[Key]]] = {
-    "error_rate": ([("runs", "pass", "error")], [_OK]),
-    "failure_rate": ([("runs", "fail", "ok")], [_OK]),
-    "pass_rate": ([_OK], [("runs", "fail", "ok")]),
-    "no_evidence_rate": ([("answers", "none"), _OK], [_SUPPORTED, _OK]),
-    "override_rate": ([("feedback", "overridden")], [("feedback", "accepted")]),
-    "satisfaction": ([("feedback", "accepted")], [("feedback", "edited")]),
-    "overreliance_rate": ([("reliance", "overreliance")], [("reliance", "wrong_caught")]),
-    "underreliance_rate": ([("reliance", "underreliance")], [("reliance", "right_accepted")]),
-    "guardrail_rate": ([("guardrail_runs",), ("runs", "fail", "ok")], [_OK]),
-}
+from evaltrace.monitors._queries import Queries, rate_of, selector
+from evaltrace.monitors._rates._rate import HEALTHY_RUN, Rate
 
 
 class Series(NamedTuple):
@@ -54,11 +41,11 @@ class Traffic:
         return [self.counter(0, family, *values)[0]._replace(start=value)]
 
     def healthy(self) -> Example:
-        return self.counter(self.runs, *_OK)
+        return self.counter(self.runs, *HEALTHY_RUN)
 
-    def rate(self, name: str, value: float, where: tuple[str, ...] = ()) -> Example:
+    def rate(self, rate: Rate, value: float, where: tuple[str, ...] = ()) -> Example:
         steps: dict[tuple[str, ...], float] = {}
-        for keys, share in zip(_SIDES[name], (value, 1 - value), strict=True):
+        for keys, share in ((rate.sample.counted, value), (rate.sample.other, 1 - value)):
             for family, *values in keys:
                 key = (f"slice_{family}", *where, *values) if where else (family, *values)
                 steps[key] = steps.get(key, 0) + share * self.runs
@@ -95,8 +82,8 @@ class Traffic:
         share = 1 - value if condition.statistic == "pass_rate" else value
         if condition.statistic == "count":
             share = value / self._samples / self.runs
-        if name := ratio_of(measure):
-            return self.rate(name, share, where)
+        if rate := rate_of(measure):
+            return self.rate(rate, share, where)
         if measure.kind == "builtin":
             return self.healthy() + self.gauge(value, "drift_detected", "steps")
         if measure.kind == "rule":

@@ -1,12 +1,11 @@
-"""Alerts on limits: the contract's conditions, and the default rates."""
+"""Alerts on limits: the contract's conditions, and the daily spend."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from evaltrace.contract._conditions import ROLLBACK, Condition
 from evaltrace.monitors._generate._context import NUMBER, PERCENT, Alert, Context, NotBuilt, literal
 from evaltrace.monitors._generate._examples import either_side
-from evaltrace.monitors._queries import Queries, Unmeasurable
+from evaltrace.monitors._queries import Unmeasurable
 
 _NAMES = {
     ROLLBACK: "RollbackCondition",
@@ -16,15 +15,7 @@ _NAMES = {
     "quality_threshold": "QualityThreshold",
     "success_metric": "QualityThreshold",
 }
-_RATE_ALERTS = {
-    "NoEvidenceRate": ("no_evidence_rate", ">", "of answers have no evidence behind them"),
-    "OverrideRate": ("override_rate", ">", "of answers that got feedback were edited or overridden"),
-    "ErrorRate": ("error_rate", ">", "of runs end in an error"),
-    "GuardrailRate": ("guardrail_rate", ">", "of runs fail a rule or have a step denied"),
-    "Satisfaction": ("satisfaction", "<", "of answers that got feedback were accepted"),
-}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_MIN_EVENTS = 3  # One error in twenty runs is over 1%, and says nothing.
 
 
 def of_conditions(plan: Context) -> Iterator[Alert | NotBuilt]:
@@ -70,28 +61,6 @@ def _of_condition(plan: Context, condition: Condition) -> Alert:
         firing=plan.canary.at(condition, bad),
         quiet=quiet,
     )
-
-
-def rates(plan: Context) -> Iterator[Alert | NotBuilt]:
-    for name, (rate, comparison, words) in _RATE_ALERTS.items():
-        limit = getattr(plan.settings, rate)
-        worst, best = (1, 0) if comparison == ">" else (0, 1)
-        if limit == worst:
-            yield NotBuilt(name, f"with `monitoring.alerts.{rate}` at {limit:g} it would never fire")
-            continue
-        short, long, count = plan.both(partial(Queries.rate, name=rate))
-        events = f"{long if worst else f'(1 - {long})'} * {count} >= {_MIN_EVENTS}"
-        tests = [f"{long} {comparison} {limit!r}", f"{short} {comparison} {limit!r}", plan.guard(count), events]
-        yield Alert(
-            name=name,
-            expr="\nand ".join(tests),
-            summary=f"{PERCENT} {words}; the limit is {limit * 100:g}%.",
-            firing=plan.canary.rate(rate, limit + (worst - limit) / 10),
-            quiet={
-                "a rate within the limit": plan.canary.rate(rate, limit + (best - limit) / 10),
-                "too little traffic": plan.trickle.rate(rate, worst),
-            },
-        )
 
 
 def spend(plan: Context) -> Iterator[Alert | NotBuilt]:

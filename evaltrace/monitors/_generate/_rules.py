@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from evaltrace.monitors._generate import _changes, _limits, _safety
+from evaltrace.monitors._generate import _changes, _limits, _rate_alerts, _safety
 from evaltrace.monitors._generate._context import Alert, Context, NotBuilt, literal
 from evaltrace.monitors._generate._dashboard import RUNBOOK_PANEL, uid
 from evaltrace.monitors._generate._examples import Example
 from evaltrace.monitors._queries import duration, selector
 
 _BUILDERS = (
-    _safety.safety, _limits.of_conditions, _limits.rates, _changes.regressions, _limits.spend, _changes.drift,
+    _safety.safety, _limits.of_conditions, _rate_alerts.alerts, _changes.regressions, _limits.spend, _changes.drift,
     _safety.blindness,
 )  # fmt: skip
 

@@ -1,0 +1,49 @@
+"""The alerts of the built-in rates, and their part of the runbook."""
+
+from collections.abc import Iterator
+
+from evaltrace.contract._rates import RateLimits, alert_name
+from evaltrace.monitors._generate._context import PERCENT, Alert, Context, NotBuilt
+from evaltrace.monitors._rates import RATES
+from evaltrace.monitors._rates._rate import Rate, RateAlert
+
+_MIN_EVENTS = 3  # One error in twenty runs is over 1%, and says nothing.
+_FIRST_IN_RUNBOOK = ("no_evidence_rate", "override_rate", "satisfaction")  # The rest follow in the order of RATES.
+
+
+def limited_rates(limits: RateLimits) -> list[tuple[Rate, RateAlert, float]]:
+    """Each rate that has an alert, with its limit, in the contract's order."""
+    order = list(RateLimits.model_fields)
+    found = [(rate, rate.alert, getattr(limits, rate.name)) for rate in RATES if rate.alert]
+    return sorted(found, key=lambda item: order.index(item[0].name))
+
+
+def alerts(plan: Context) -> Iterator[Alert | NotBuilt]:
+    for rate, alert, limit in limited_rates(plan.settings):
+        yield _alert(plan, rate, alert, limit)
+
+
+def _alert(plan: Context, rate: Rate, alert: RateAlert, limit: float) -> Alert | NotBuilt:
+    name = alert_name(rate.name)
+    comparison, worst, best = ("<", 0, 1) if alert.is_floor else (">", 1, 0)
+    if limit == worst:
+        return NotBuilt(name, f"with `monitoring.alerts.{rate.name}` at {limit:g} it would never fire")
+    short, long, count = plan.both(lambda queries: queries.rate(rate))
+    events = f"{f'(1 - {long})' if alert.is_floor else long} * {count} >= {_MIN_EVENTS}"
+    tests = [f"{long} {comparison} {limit!r}", f"{short} {comparison} {limit!r}", plan.guard(count), events]
+    return Alert(
+        name=name,
+        expr="\nand ".join(tests),
+        summary=f"{PERCENT} {alert.summary}; the limit is {limit * 100:g}%.",
+        firing=plan.canary.rate(rate, limit + (worst - limit) / 10),
+        quiet={
+            "a rate within the limit": plan.canary.rate(rate, limit + (best - limit) / 10),
+            "too little traffic": plan.trickle.rate(rate, worst),
+        },
+    )
+
+
+def runbook_sections() -> str:
+    texts = {rate.name: rate.alert.runbook.strip() for rate in RATES if rate.alert}
+    names = dict.fromkeys([*_FIRST_IN_RUNBOOK, *texts])
+    return "\n\n".join(f"## Evaltrace{alert_name(name)}\n\n{texts[name]}" for name in names)
