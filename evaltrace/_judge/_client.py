@@ -11,6 +11,8 @@ import requests
 import urllib3
 from msgspec import Struct
 
+from evaltrace._retry_after import retry_after_seconds
+
 MAX_REPLY_BYTES = 1 << 20
 ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 0.5
@@ -123,8 +125,8 @@ class Endpoint:
 
 def _refusal(response: requests.Response) -> Outage:
     status = response.status_code
-    after = response.headers.get("Retry-After", "")
-    wait = (float(after) if after.isdecimal() else 0) if status in (408, 429) or status >= 500 else None
+    after = retry_after_seconds(response.headers.get("Retry-After"))
+    wait = (after or 0) if status in (408, 429) or status >= 500 else None
     return Outage("; ".join(filter(None, [f"HTTP {status}", _HINTS.get(status)])), wait_seconds=wait, status=status)
 
 

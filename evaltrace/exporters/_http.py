@@ -1,15 +1,14 @@
 """OTLP over HTTP, in protobuf or JSON."""
 
-import email.utils
 import encodings.idna  # noqa: F401 (a child forked while our thread was importing it would hang)
 import gzip
 import netrc  # noqa: F401 (likewise)
-import time
 import zlib
 
 import requests
 import urllib3
 
+from evaltrace._retry_after import retry_after_seconds
 from evaltrace.exporters import _json, _protobuf
 from evaltrace.exporters._base import Batch, Delivered, Destination, Outcome, Refused, Retry, TooLarge
 from evaltrace.exporters._settings import Endpoint
@@ -17,18 +16,6 @@ from evaltrace.exporters._settings import Endpoint
 _RETRIED = (429, 502, 503, 504)
 _RESPONSE_BYTES = 65536
 _HINTS = {401: "check the headers", 403: "check the headers", 404: "check the endpoint's path"}
-
-
-def retry_after_seconds(header: str | None) -> float | None:
-    """Retry-After is a number of seconds, or a date."""
-    text = (header or "").strip()
-    try:
-        if text.replace(".", "", 1).isdecimal():
-            return float(text)
-        date = email.utils.parsedate_tz(text)
-        return max(email.utils.mktime_tz(date) - time.time(), 0) if date else None
-    except (ValueError, OverflowError):
-        return None
 
 
 class Http(Destination):

@@ -209,6 +209,12 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_is_left_alone(server):
     assert len(server.requests) == 3 + 3 * 3
 
 
+def test_a_retry_after_that_is_a_far_date_is_not_waited_for(server):
+    server.answer = lambda _: (429, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, "")
+    assert judge_with(server.url, repeats=1)().cause == "outage"
+    assert len(server.requests) == 1
+
+
 def test_options_that_a_server_refuses_are_dropped_once(server):
     server.answer = lambda request: (400, {}, "") if "response_format" in request else verdict(5)
     assert judge_with(server.url)().verdict == "pass"

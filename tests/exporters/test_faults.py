@@ -18,8 +18,8 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from support import eventually, free_port
 
 from evaltrace._records import Log, Span
+from evaltrace._retry_after import retry_after_seconds
 from evaltrace.exporters import Otlp, _queue
-from evaltrace.exporters._http import retry_after_seconds
 
 LONG = 60
 
