@@ -19,7 +19,7 @@ from support import eventually, free_port
 
 from evaltrace._records import Log, Span
 from evaltrace._retry_after import retry_after_seconds
-from evaltrace.exporters import Otlp, _queue
+from evaltrace.exporters import Otlp, _retry
 
 LONG = 60
 
@@ -45,7 +45,7 @@ def test_what_was_made_while_the_backend_was_down_arrives_when_it_is_up(scheme):
 
 
 def test_a_backend_that_stays_down_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(_queue, "GIVE_UP_SECONDS", 0.1)
+    monkeypatch.setattr(_retry, "GIVE_UP_SECONDS", 0.1)
     with Counted([f"http://127.0.0.1:{free_port()}"]) as outbox:
         outbox.submit(spans(10))
         assert not outbox.flush(LONG)
@@ -244,7 +244,7 @@ def test_credentials_are_in_no_description_or_warning(caplog):
 
 
 def test_the_count_holds_under_a_mix_of_faults_and_threads(monkeypatch):
-    monkeypatch.setattr(_queue, "_FIRST_PAUSE_SECONDS", 0.002)
+    monkeypatch.setattr(_retry, "FIRST_PAUSE_SECONDS", 0.002)
     chance, refused = random.Random(1), []
 
     def unreliable(payload):

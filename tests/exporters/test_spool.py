@@ -9,7 +9,7 @@ from backends import Backend, Counted, hanging, ids, spans
 from support import eventually, free_port
 
 from evaltrace._errors import InputError
-from evaltrace.exporters import Otlp, Spool, _queue
+from evaltrace.exporters import Otlp, Spool, _drain
 
 SAMPLE = Path(__file__).parent / "samples" / "spool-v1.batch"
 
@@ -75,7 +75,7 @@ sys.stdin.read()
 
 
 def test_a_busy_process_takes_over_from_one_that_ended_after_it_began(port, monkeypatch):
-    monkeypatch.setattr(_queue, "_ADOPT_SECONDS", 0.2)
+    monkeypatch.setattr(_drain, "ADOPT_SECONDS", 0.2)
     with Counted([f"http://127.0.0.1:{port}"], spool="spool") as outbox:
         leave_behind(port, left := spans(3))
         with Backend(port=port) as backend:
