@@ -39,7 +39,7 @@ _HOMES = dict.fromkeys(__all__, "sdk._labels") | {
         "_errors": "ContractError Denied InputError",
         "sdk._blocks": "capture step",
         "sdk._decorators": "agent tool",
-        "sdk._protect": "protect",
+        "sdk._otel._protect": "protect",
         "sdk._setup": "configure flush shutdown",
         "sdk._shadow": "shadow",
     }.items()

@@ -1,6 +1,7 @@
 """Arguments, results and outputs as text and as values. They may be absent, malformed or redacted."""
 
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -46,3 +47,34 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def refuse_constant(name: str) -> None:
     """A `parse_constant`. `json` alone would read NaN and Infinity, which are not JSON."""
     raise ValueError(f"{name} is not a number")
+
+
+def optional_text(value: Any) -> str | None:
+    return value if value is None or type(value) is str else text_of(value)
+
+
+def number(value: Any) -> float | None:
+    if isinstance(value, str):
+        value = parse(value)
+    return value if isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value) else None
+
+
+def flag(value: Any) -> bool:
+    return value is not None and (value is True or value in ("true", "True"))
+
+
+def strings(value: Any) -> list[str]:
+    """A list attribute. Jaeger turns one into JSON text."""
+    if isinstance(value, str):
+        value = listed if value.startswith("[") and isinstance(listed := parse(value), list) else [value]
+    return [optional_text(item) or "" for item in value] if isinstance(value, list | tuple) else []
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """What lies at a path of keys and indexes, or None."""
+    for part in path:
+        try:
+            value = None if isinstance(value, str) else value[part]
+        except (LookupError, TypeError):
+            return None
+    return value

@@ -1,1 +1,80 @@
-"""How each framework and instrumentor writes its spans."""
+"""How each framework and instrumentor writes its spans. The SDK, the readers and the filter all ask here."""
+
+from evaltrace._dialects._content_keys import (
+    PAYLOAD_KEYS,
+    STRUCTURAL_KEYS,
+    describes_content,
+    is_content,
+    is_content_event,
+)
+from evaltrace._dialects._dialect import Role
+from evaltrace._dialects._live import CONTEXT_TYPES, detached_span, may_be_a_run
+from evaltrace._dialects._lookup import (
+    EXHAUSTED,
+    PAUSES,
+    SESSION_KEYS,
+    call_id,
+    decision,
+    declared_status,
+    deferred,
+    error_type,
+    hiding_pauses,
+    is_inner,
+    model_name,
+    name_of,
+    never_ran,
+    resumption,
+    role,
+    root_hides_crash,
+    seems_paused,
+    session,
+    span_status,
+    tool_name,
+    usage,
+)
+from evaltrace._dialects._messages import Call, Conversation, is_message
+from evaltrace._dialects._payloads import answer, arguments, documents, has_words, question, result
+from evaltrace._dialects._tables import dialects_of
+
+__all__ = [
+    "CONTEXT_TYPES",
+    "EXHAUSTED",
+    "PAUSES",
+    "PAYLOAD_KEYS",
+    "SESSION_KEYS",
+    "STRUCTURAL_KEYS",
+    "Call",
+    "Conversation",
+    "Role",
+    "answer",
+    "arguments",
+    "call_id",
+    "decision",
+    "declared_status",
+    "deferred",
+    "describes_content",
+    "detached_span",
+    "dialects_of",
+    "documents",
+    "error_type",
+    "has_words",
+    "hiding_pauses",
+    "is_content",
+    "is_content_event",
+    "is_inner",
+    "is_message",
+    "may_be_a_run",
+    "model_name",
+    "name_of",
+    "never_ran",
+    "question",
+    "result",
+    "resumption",
+    "role",
+    "root_hides_crash",
+    "seems_paused",
+    "session",
+    "span_status",
+    "tool_name",
+    "usage",
+]

@@ -3,22 +3,17 @@
 import re
 
 from evaltrace import _names
+from evaltrace._dialects._tables import KIND_KEYS, merged
 
-_EXACT = frozenset(
-    (
-        _names.INPUT, _names.OUTPUT, "final_result", "all_messages_events", "events", "tool_arguments", "tool_response",
-        "model_request_parameters", "request_data", "response_data", "system_prompt", "llm.invocation_parameters",
-        "llm.function_call", "tool.parameters", "gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_response",
-        "gcp.vertex.agent.tool_response", "ai.response.object", "mcp.response.value",
-        "logfire.msg", "input", "output", "gen_ai.choice",
-    )
-)  # fmt: skip
-_FLATTENED = (f"{_names.ARGUMENTS}.", f"{_names.RESULT}.", "tool.parameters.")
-_NAMESPACES = (
-    "gen_ai.", "llm.", "ai.", "input.", "output.", "message.", "tool.", "tool_call.", "retrieval.", "document.",
-    "reranker.", "embedding.", "traceloop.", "pydantic_ai.", "gcp.vertex.", "langfuse.", "langsmith.", "mlflow.",
-    "crewai.", "mcp.", "db.query.result", "db.query.embeddings", "braintrust.", "lk.", "haystack.",
-)  # fmt: skip
+PAYLOAD_KEYS = frozenset(merged("arguments", "result", "input", "output"))
+"""Content whatever its type. Under any other key a number is a count, as of tokens or messages."""
+
+STRUCTURAL_KEYS = frozenset((*KIND_KEYS, *merged("tool_name")))
+"""These say what a span is."""
+
+_EXACT = PAYLOAD_KEYS.union(merged("documents", "content_keys"))
+_FLATTENED, _NAMESPACES, _EVENTS = map(merged, ("content_prefixes", "namespaces", "content_events"))
+
 # Within those namespaces any of these words marks content, so that a key added next month is covered too.
 _CONTENT_WORD = re.compile(
     r"(?:^|[._]|(?<=[a-z])(?=[A-Z]))(?i:prompts?|completions?|messages?|contents?|arguments?|args|inputs?|outputs?"
@@ -26,7 +21,6 @@ _CONTENT_WORD = re.compile(
     r"|reasoning|variables)(?![a-z])"
 )
 _DESCRIBES = re.compile(r"(?:^|[._])(?:id|mime_type|type|role|name|finish_reasons?|version|effort|language)$")
-_EVENTS = ("gen_ai.", "llm.", "ai.", "db.query.", "db.search.", "new_token")
 
 
 def is_content(key: str) -> bool:

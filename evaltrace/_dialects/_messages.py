@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from evaltrace._content import parse, text_of
+from evaltrace._content import optional_text, parse, text_of
 from evaltrace._errors import InputError
 
 _ERROR = re.compile(r"\s*(?:Error(?![a-z-])|(?:error|ERROR|[A-Z]\w{0,60}(?:Error|Exception)):|Traceback \(most recent)")
@@ -42,14 +42,10 @@ def _first(fields: dict[str, Any], *keys: str) -> Any:
     return next((fields[key] for key in keys if fields.get(key) is not None), None)
 
 
-def _optional_text(value: Any) -> str | None:
-    return None if value is None else text_of(value)
-
-
 def words(content: Any) -> str | None:
     """The text of a message, whose content may be a list of blocks."""
     if not isinstance(content, list):
-        return _optional_text(content)
+        return optional_text(content)
     blocks = [block for block in content if isinstance(block, str) or (isinstance(block, dict) and _is_text(block))]
     return "".join(b if isinstance(b, str) else text_of(_first(b, "text", "content") or "") for b in blocks) or None
 
@@ -119,13 +115,13 @@ class Conversation:
         if self.input is None:
             self.input = words(_first(message, "content", "parts"))
         if isinstance(calls := message.get("tool_calls"), list):
-            self._asked.update(_optional_text(call.get("id")) for call in calls if isinstance(call, dict))
+            self._asked.update(optional_text(call.get("id")) for call in calls if isinstance(call, dict))
 
     def _hosted(self, item: dict[str, Any], kind: str) -> None:
         name, arguments = text_of(item.get("name") or kind.removesuffix("_call")), _first(item, "arguments", "action")
         failed = bool(item.get("error")) or item.get("status") == "failed"
-        result = _optional_text(_first(item, "output", "outputs", "results"))
-        self.calls.append(Call(name, None, _optional_text(arguments), self.turn, True, result, failed))
+        result = optional_text(_first(item, "output", "outputs", "results"))
+        self.calls.append(Call(name, None, optional_text(arguments), self.turn, True, result, failed))
 
     def _agent(self, message: dict[str, Any]) -> None:
         calls = _calls_in(message) or _calls_in(message.get("additional_kwargs")) or []
@@ -147,8 +143,8 @@ class Conversation:
         name = _first(body, "name", "toolName") if isinstance(body, dict) else None
         if not (body and isinstance(name, str) and name):
             raise InputError("a tool call has no name.", 'Give it a "name", or a "function" that has one.')
-        arguments = _optional_text(_first(body, "arguments", "input", "args"))
-        call_id = _optional_text(_first(call, "call_id", "id", "toolUseId", "toolCallId"))
+        arguments = optional_text(_first(body, "arguments", "input", "args"))
+        call_id = optional_text(_first(call, "call_id", "id", "toolUseId", "toolCallId"))
         self.calls.append(Call(name, call_id, arguments or "{}", self.turn))
         self._asked.add(call_id)
         self._waiting = [*self._waiting[-_MAX_WAITING:], self.calls[-1]]
@@ -156,7 +152,7 @@ class Conversation:
     def _answer(self, message: Any) -> None:
         if not isinstance(message, dict) or message.get("requestor") == "user":
             return  # A simulated user's own tool.
-        call_id = _optional_text(
+        call_id = optional_text(
             _first(message, "tool_call_id", "tool_use_id", "call_id", "toolUseId", "toolCallId", "id")
         )
         name = _first(message, "name", "toolName")
@@ -173,7 +169,7 @@ class Conversation:
         call = max(fitting, key=lambda call: (call.turn, call.name == name))
         self._waiting = [other for other in self._waiting if other is not call]
         content = _first(message, "content", "output", "response", "result")
-        call.answered, call.result = True, words(content) or _optional_text(content)
+        call.answered, call.result = True, words(content) or optional_text(content)
         flag = _first(message, "is_error", "isError", "error")
         failed = _says_error(call.result) if flag is None else bool(flag)
         call.failed = failed or message.get("status") == "error"

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from evaltrace._dialects._messages import is_message
+from evaltrace._dialects import is_message
 from evaltrace._errors import InputError
 from evaltrace.ingest._formats import _otlp
 from evaltrace.ingest._formats._detect import KNOWN, Piece, Unknown, pieces

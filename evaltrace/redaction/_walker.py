@@ -11,8 +11,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from evaltrace import _names
-from evaltrace._dialects import _content_keys
+from evaltrace import _dialects, _names
 from evaltrace._digest import is_digest
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
 from evaltrace.redaction import _chunks
@@ -46,8 +45,8 @@ _STRUCTURAL = frozenset(
         _names.OPERATION, _names.TOOL_NAME, _names.AGENT_NAME, _names.STEP, _names.STATUS, _names.OUTCOME,
         _names.ANSWER, _names.VERDICT, _names.STOP_REASON, _names.FEATURE, _names.VARIANT, _names.STAGE,
         _names.APPROVAL_TOOL, _names.APPROVAL_CONSENT, _names.DECISION, _names.SCHEMA_VERSION, _names.ERROR_TYPE,
-        _names.MODEL, "tool.name", "openinference.span.kind", "exception.type", "gen_ai.evaluation.name",
-        "gen_ai.evaluation.score.label",
+        _names.MODEL, "exception.type", "gen_ai.evaluation.name", "gen_ai.evaluation.score.label",
+        *_dialects.STRUCTURAL_KEYS,
     )
 )  # fmt: skip
 # In these keys "name" or "address" is the convention's word, not a field of the user's.
@@ -75,7 +74,7 @@ class RecordRules(Rules):
         if key in _TRUSTED or key in _STRUCTURAL:
             return "trusted" if key in _TRUSTED else "structural", None
         own = any(key == name or key.startswith(f"{name}.") for name in self.policy.content_keys)
-        kind: _Key = "content" if own or _content_keys.is_content(key) else "plain"
+        kind: _Key = "content" if own or _dialects.is_content(key) else "plain"
         by_part = key.startswith(_LABELS) or not key.startswith(_CONVENTIONS)
         return kind, self.scanner.fields.classify(key, by_part=by_part)
 
@@ -133,7 +132,7 @@ class RecordPass(ValuePass):
         return replace(struct, **changes) if changes else struct
 
     def _log(self, log: Log) -> Log:
-        self._all_content = _content_keys.is_content_event(log.event_name or str(log.attributes.get("event.name", "")))
+        self._all_content = _dialects.is_content_event(log.event_name or str(log.attributes.get("event.name", "")))
         try:
             if self._all_content and not self._keep:
                 self._drop(log.body)
@@ -208,14 +207,14 @@ class RecordPass(ValuePass):
         return (self._fixed if fixed else self).text(key, name=True)
 
     def _is_content(self, kind: _Key, key: str, value: Any) -> bool:
-        if isinstance(value, int | float) and key not in (_names.RESULT, _names.OUTPUT, "output.value", "input.value"):
+        if isinstance(value, int | float) and key not in _dialects.PAYLOAD_KEYS:
             return False  # A count of tokens or messages.
-        return kind == "content" or (self._all_content and not _content_keys.describes_content(key))
+        return kind == "content" or (self._all_content and not _dialects.describes_content(key))
 
     def _events_field(self, events: tuple[Event, ...]) -> tuple[Event, ...]:
         result = []
         for event in _chunks.events_without_split_secrets(events, self) if len(events) > 1 else events:
-            self._all_content = _content_keys.is_content_event(event.name)
+            self._all_content = _dialects.is_content_event(event.name)
             result.append(self._struct(event))
         self._all_content = False
         return _unless_unchanged(result, events)

@@ -13,6 +13,7 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 
 from evaltrace import _diagnostics, _names
+from evaltrace._dialects import PAUSES, detached_span
 from evaltrace._digest import digest
 from evaltrace._errors import Denied
 from evaltrace._records import Attributes, Event
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from evaltrace.sdk._intercept import Interception
     from evaltrace.sdk._runtime import Runtime
 
-# How LangGraph and pydantic-ai stop a tool to wait for a person.
-_PAUSES = frozenset(("GraphInterrupt", "ApprovalRequired", "CallDeferred"))
 _ERROR = trace.Status(trace.StatusCode.ERROR)
 _TOO_LARGE = marker("too_large")
 _MAX_FRAMES = 40
@@ -86,7 +85,7 @@ class Call:
         return self._attached(context), None, None
 
     def _attached(self, context: otel_context.Context) -> otel_context.Context:
-        detached = self.runtime.detached_span()
+        detached = detached_span()
         return trace.set_span_in_context(detached, context) if detached else context
 
     def encloses_current(self) -> bool:
@@ -182,7 +181,7 @@ class Call:
             if self.spec.is_run:
                 self.attributes[_names.STOP_REASON] = "abandoned"
             return
-        if kind.__name__ in _PAUSES:
+        if kind.__name__ in PAUSES:
             self.attributes[_names.STATUS] = "pending"
             return
         if isinstance(error, Denied) and error.tool == self.spec.name and not self.spec.is_run:

@@ -1,8 +1,6 @@
 """Everything that one `configure` set up, as the app's threads use it."""
 
-import contextlib
 import random
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +10,7 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 
 from evaltrace import _diagnostics, _names
+from evaltrace._dialects import detached_span
 from evaltrace._errors import Denied, InputError
 from evaltrace._records import Attributes, Scope, Span
 from evaltrace.redaction._memory import Memory
@@ -90,20 +89,12 @@ class Runtime:
         if call := _state.current.get():
             return call.group
         group = self.groups.get(trace.get_current_span().get_span_context().span_id)
-        if not (group and group.is_run) and (detached := self.detached_span()):
+        if not (group and group.is_run) and (detached := detached_span()):
             group = self.groups.get(detached.get_span_context().span_id)
         if group:
             return group if group.is_run else None
         origin = _threads.origin(otel_context.get_current())
         return origin.group if origin and origin.group.running else None
-
-    @staticmethod
-    def detached_span() -> trace.Span | None:
-        """The span that this code is in, from an instrumentor that keeps its spans out of the context."""
-        if instrumentor := sys.modules.get("openinference.instrumentation.langchain"):
-            with contextlib.suppress(Exception):  # It raises until LangChain itself has been imported.
-                return instrumentor.get_current_span()  # type: ignore[no-any-return]
-        return None
 
     def run_id(self, group: Group) -> str:
         variant = group.attributes.get(_names.VARIANT) or self.engine.variant

@@ -9,8 +9,6 @@ from evaltrace import _names
 Kind = Literal["tool", "agent", "workflow", "step", "model"]
 _OPERATIONS = {"tool": "execute_tool", "agent": "invoke_agent", "workflow": "invoke_workflow"}
 _NAME_KEYS = {"tool": _names.TOOL_NAME, "agent": _names.AGENT_NAME, "workflow": "gen_ai.workflow.name"}
-# What frameworks hand a tool beside the model's arguments. It holds the whole conversation, and the app's clients.
-_FRAMEWORK_TYPES = frozenset(("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"))
 _PLAIN_TYPES = frozenset((str, int, float, bool, list, dict, type(None)))
 
 
@@ -62,7 +60,10 @@ class Spec:
             bound.pop(name, None)
         if _PLAIN_TYPES.issuperset(map(type, bound.values())):
             return bound
-        return {name: value for name, value in bound.items() if type(value).__name__ not in _FRAMEWORK_TYPES}
+        from evaltrace._dialects import CONTEXT_TYPES  # Not above: decorating must stay cheap to import.
+
+        # What a framework hands a tool holds the whole conversation, and the app's clients.
+        return {name: value for name, value in bound.items() if type(value).__name__ not in CONTEXT_TYPES}
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -14,7 +14,7 @@ from msgspec.msgpack import encode as _pack
 from msgspec.structs import replace
 
 from evaltrace import _names
-from evaltrace._dialects._lookup import role
+from evaltrace._dialects import role
 from evaltrace._records import Log, Record, Span
 from evaltrace.redaction._memory import Memory
 

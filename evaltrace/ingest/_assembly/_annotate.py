@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from evaltrace import _dialects
 from evaltrace import _names as names
 from evaltrace._content import MARKER, is_clean
-from evaltrace._dialects import _lookup
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import Attributes, Span
 from evaltrace.contract._contract import Contract
@@ -26,7 +26,7 @@ def _on_step(span: Span, role: str, plan: Plan) -> Attributes:
     added: Attributes = {}
     if step.digest is None and is_clean(step.arguments):
         added[names.DIGEST] = digest(step.arguments or "")
-    if step.status != "ok" and step.status != _lookup.span_status(span):
+    if step.status != "ok" and step.status != _dialects.span_status(span):
         added[names.STATUS] = step.status
     if plan.recorder.reads_steps or step.outcome or step.checks:
         checks, key = plan.recorder.step(step)
@@ -43,7 +43,7 @@ def _on_step(span: Span, role: str, plan: Plan) -> Attributes:
 
 def annotate(span: Span, contract: Contract) -> Attributes:
     """The attributes to add to a span. What an earlier hop recorded is kept; its checks may gain entries."""
-    role, added = _lookup.role(span), {}
+    role, added = _dialects.role(span), {}
     if role == "tool" or role == "step":
         added = _on_step(span, role, plan_for(contract))
     elif role == "retriever":

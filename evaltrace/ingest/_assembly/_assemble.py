@@ -4,10 +4,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from evaltrace import _dialects
 from evaltrace import _names as names
-from evaltrace._content import MARKER
-from evaltrace._dialects import _lookup, _payloads
-from evaltrace._dialects._lookup import flag, number, text
+from evaltrace._content import MARKER, flag, number, optional_text
 from evaltrace._errors import InputError
 from evaltrace._records import Span
 from evaltrace.contract._contract import Contract
@@ -20,11 +19,10 @@ from evaltrace.ingest._assembly._trees import Trace, Tree
 from evaltrace.ingest._assembly._usage import total_usage
 from evaltrace.run import Answer, Completeness, Run, RunRef
 
-_EXHAUSTED = ("GraphRecursionError", "UsageLimitExceeded", "MaxTurnsExceeded", "LlmCallsLimitExceededError")
 _TEXT_LABELS = {names.CASE: "case", names.VARIANT: "variant", names.STAGE: "stage", names.STOP_REASON: "stop_reason"}
 _COUNT_LABELS = {names.TRIAL: "trial", names.TURN: "turn"}
 _GROUPS = {
-    names.SLICE_PREFIX: ("slices", text), names.BUNDLE_PREFIX: ("bundle", text),
+    names.SLICE_PREFIX: ("slices", optional_text), names.BUNDLE_PREFIX: ("bundle", optional_text),
     names.SCORE_PREFIX: ("scores", number), names.SIGNAL_PREFIX: ("signals", number),
 }  # fmt: skip
 _by_start, _by_end = operator.attrgetter("start_ns", "span_id"), operator.attrgetter("end_ns", "span_id")
@@ -39,22 +37,22 @@ def _labels(root: Span) -> dict[str, Any]:
             if key[:10] != "evaltrace.":
                 continue
             if key in _TEXT_LABELS:
-                fields[_TEXT_LABELS[key]] = text(value) or None
+                fields[_TEXT_LABELS[key]] = optional_text(value) or None
             elif key in _COUNT_LABELS:
                 fields[_COUNT_LABELS[key]] = None if (count := number(value)) is None else int(count)
             elif (prefix := key[: key.find(".", 10) + 1]) in _GROUPS:
                 field, read = _GROUPS[prefix]
                 if (value := read(value)) is not None:
-                    fields.setdefault(field, {})[key[len(prefix) :]] = value if read is text else float(value)
+                    fields.setdefault(field, {})[key[len(prefix) :]] = value if read is optional_text else float(value)
     return fields
 
 
 def _ending(tree: Tree, parts: Parts, paused: bool) -> tuple[Literal["ok", "error", "pending"], Span]:
     """The run's status, and the span that shows it."""
     last = tree.root
-    if parts.agents and last.scope.name.endswith("openai_agents"):
-        last = max(parts.agents, key=lambda span: span.end_ns)  # Its root stays OK after a crash.
-    status = _lookup.declared_status(last) or _lookup.span_status(last)
+    if parts.agents and _dialects.root_hides_crash(last):
+        last = max(parts.agents, key=lambda span: span.end_ns)
+    status = _dialects.declared_status(last) or _dialects.span_status(last)
     if status == "error":
         return "error", last
     return "pending" if paused or status == "pending" else "ok", last
@@ -77,26 +75,26 @@ def _completeness(tree: Tree, parts: Parts) -> tuple[Completeness, str | None]:
 
 
 def _session(tree: Tree) -> str | None:
-    found = _lookup.session(tree.root)
+    found = _dialects.session(tree.root)
     if found is None and not tree.stray:
-        keys = _lookup.SESSION_KEYS
+        keys = _dialects.SESSION_KEYS
         holders = [span for span in tree.spans if not keys.isdisjoint(span.attributes)]
-        found = _lookup.session(min(holders, key=_by_start)) if holders else None
+        found = _dialects.session(min(holders, key=_by_start)) if holders else None
     # Redacted ids all look alike, and would join strangers' conversations.
-    return text(tree.root.attributes.get(names.SESSION_DIGEST)) if found is None or MARKER in found else found
+    return optional_text(tree.root.attributes.get(names.SESSION_DIGEST)) if found is None or MARKER in found else found
 
 
 def _talk(root: Span, parts: Parts) -> tuple[str | None, str | None]:
     """The question and the answer: the root's, or else an inner agent's or a model's."""
     question = answer = None
-    if _payloads.has_words(root):
-        question, answer = _payloads.question(root), _payloads.answer(root)
+    if _dialects.has_words(root):
+        question, answer = _dialects.question(root), _dialects.answer(root)
     if root.attributes.get(names.CONTENT_MISSING):
         return question, answer
     for spans in (parts.agents, parts.models):
-        if (question is None or answer is None) and any(map(_payloads.has_words, spans)):
-            question = _payloads.question(min(spans, key=_by_start)) if question is None else question
-            answer = _payloads.answer(max(spans, key=_by_end)) if answer is None else answer
+        if (question is None or answer is None) and any(map(_dialects.has_words, spans)):
+            question = _dialects.question(min(spans, key=_by_start)) if question is None else question
+            answer = _dialects.answer(max(spans, key=_by_end)) if answer is None else answer
     return question, answer
 
 
@@ -107,14 +105,16 @@ def _answer(root: Span, parts: Parts, plan: Plan, output: str | None, checks: di
     if sources.key in checks:
         return ANSWERS.get(checks[sources.key])
     return (
-        ANSWERS.get(text(root.attributes[names.ANSWER])) if not answer and names.ANSWER in root.attributes else answer
+        ANSWERS.get(optional_text(root.attributes[names.ANSWER]))
+        if not answer and names.ANSWER in root.attributes
+        else answer
     )
 
 
 def _stop_reason(given: str | None, failed: Span | None, plan: Plan, checks: dict[str, str]) -> str | None:
     if given:
         return plan.labels.restore(given, checks.get(LABEL))
-    return "exhausted" if failed and (_lookup.error_type(failed) or "").endswith(_EXHAUSTED) else None
+    return "exhausted" if failed and (_dialects.error_type(failed) or "").endswith(_dialects.EXHAUSTED) else None
 
 
 def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
@@ -125,10 +125,10 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
     status, last = _ending(tree, parts, parts.settle(trace.spans))
     # Under `capture()` the framework's own root is one level down.
     for span in (root, *parts.agents[:2]):
-        if resumes := _payloads.resumption(span):
+        if resumes := _dialects.resumption(span):
             checks.setdefault(RESUMES, resumes)
     bundle, found = label("bundle", {}), parts.found
-    if models := set(filter(None, map(_lookup.model_name, parts.models))):
+    if models := set(filter(None, map(_dialects.model_name, parts.models))):
         bundle.setdefault("model_name", ",".join(sorted(models)))
     for step in parts.steps if plan.sources.reads_steps else ():
         plan.sources.add_step(found, step)
@@ -144,7 +144,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
         id=str(RunRef(root.trace_id, root.span_id, label("variant") or "", label("stage") or "")),
         trace_id=root.trace_id,
         span_id=root.span_id,
-        name=text(attributes.get(names.AGENT_NAME)) or (_lookup.name_of(root) if timed else "transcript"),
+        name=optional_text(attributes.get(names.AGENT_NAME)) or (_dialects.name_of(root) if timed else "transcript"),
         steps=tuple(parts.steps),
         status=status,
         stop_reason=_stop_reason(label("stop_reason"), last if status == "error" else None, plan, checks),

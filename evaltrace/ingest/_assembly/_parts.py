@@ -4,10 +4,9 @@ import operator
 
 from msgspec import structs
 
+from evaltrace import _dialects
 from evaltrace import _names as names
-from evaltrace._content import is_clean
-from evaltrace._dialects import _lookup
-from evaltrace._dialects._lookup import text
+from evaltrace._content import is_clean, optional_text
 from evaltrace._records import STATUS_ERROR, Span
 from evaltrace.grading._sessions import without_resumed
 from evaltrace.ingest._assembly._duplicates import without_doubles
@@ -19,8 +18,6 @@ from evaltrace.run import Approval, Step
 
 _EVIDENCE = frozenset((names.RETRIEVED, names.CITED, names.ABSTAINED))
 _step_order = operator.attrgetter("start_ns", "id")
-# ADK's own tools that end a run.
-_FINAL_TOOLS = ("exit_loop", "set_model_response", "transfer_to_agent")
 
 
 class Parts:
@@ -36,7 +33,7 @@ class Parts:
         self.found = Found()
         self.doubt: str | None = None
         root, roles, labels = tree.root, trace.roles, plan.labels
-        executor = text(root.attributes.get(names.EXECUTOR))
+        executor = optional_text(root.attributes.get(names.EXECUTOR))
         above: dict[str, str | None] = {}
         scopes, nested = set(), False
         for span in tree.spans:
@@ -61,15 +58,15 @@ class Parts:
         self.steps.sort(key=_step_order)
         if nested or len(scopes) > 1:
             self.steps = sorted(without_doubles(self.steps, trace.spans), key=_parents_first)
-        self._endings(root, trace.spans, scopes)
+        self._endings(root, trace.spans)
 
-    def _endings(self, root: Span, spans: dict[str, Span], scopes: set[str]) -> None:
-        if _lookup.ADK_SCOPE in scopes:
-            self._adk_ending(spans)
+    def _endings(self, root: Span, spans: dict[str, Span]) -> None:
+        if self.models:
+            self._hidden_pauses(spans)
         for span in (root, *self.agents):
-            if "final_result" in span.attributes or names.PAUSED_TOOLS in span.attributes:
+            if paused := paused_calls(span):
                 seen = {step.name for step in self.steps if step.status == "pending"}
-                for number, (name, call_id) in enumerate(paused_calls(span)):
+                for number, (name, call_id) in enumerate(paused):
                     if name not in seen:
                         at, step_id, call_id = (
                             span.end_ns,
@@ -89,8 +86,8 @@ class Parts:
             self.agents.append(span)
         elif role == "retriever":
             plan.sources.add_retriever(self.found, span)
-        agent = text(span.attributes.get(names.AGENT_NAME)) if span.name == "invoke_agent" else None
-        for name in (span.name, _lookup.name_of(span), agent) if plan.nodes else ():
+        agent = optional_text(span.attributes.get(names.AGENT_NAME)) if span.name == "invoke_agent" else None
+        for name in (span.name, _dialects.name_of(span), agent) if plan.nodes else ():
             if name and name in plan.nodes:
                 return step_of(span, "span", plan.labels, name, parent)
         return None
@@ -99,21 +96,21 @@ class Parts:
         approvals, refused = decisions(span)
         self.approvals += approvals
         self.spanless += refused
-        if not is_call and _lookup.span_status(span) == "pending":
+        if not is_call and _dialects.span_status(span) == "pending":
             self.pauses.append(span.end_ns)
 
     def _last_model_call(self) -> int:
         return max((span.start_ns for span in self.models), default=0)
 
-    def _adk_ending(self, spans: dict[str, Span]) -> None:
-        """Only its result shows that ADK paused a call. Without content, one that no model call followed may have."""
+    def _hidden_pauses(self, spans: dict[str, Span]) -> None:
+        """Where only its result shows a pause, a call without content that no model call followed may be one."""
         went_on = self._last_model_call()
         for index, step in enumerate(self.steps):
             blank = step.kind == "tool" and step.digest is None and step.arguments is None
-            last = 0 < went_on < step.end_ns and step.status == "ok" and step.name not in _FINAL_TOOLS
-            if blank and last and spans[step.id].scope.name == _lookup.ADK_SCOPE:
+            last = blank and 0 < went_on < step.end_ns and step.status == "ok"
+            if last and (dialect := _dialects.hiding_pauses(spans[step.id])) and step.name not in dialect.ending_tools:
                 self.steps[index] = structs.replace(step, status="pending")
-                self.doubt = f"without content, ADK does not show whether {step.name} ran or was paused"
+                self.doubt = f"without content, {dialect.label} does not show whether {step.name} ran or was paused"
 
     def settle(self, spans: dict[str, Span]) -> bool:
         """Joins paused calls to their resumptions, and says whether the run ended paused."""
@@ -125,7 +122,7 @@ class Parts:
         self.steps = steps = without_resumed(self.steps)
         for index, step in enumerate(steps):
             passed = step.status == "pending" and went_on >= step.end_ns > 0
-            if passed and step.id in spans and _lookup.pauses_silently(spans[step.id]):
+            if passed and step.id in spans and _dialects.seems_paused(spans[step.id]) is not None:
                 # The run went on, so the tool just returned nothing; unless the next call takes this one up.
                 again = next((other for other in steps[index : index + 20] if step.precedes(other)), None)
                 if not (again and again.name == step.name and again.start_ns < self._next_model_call(step)):

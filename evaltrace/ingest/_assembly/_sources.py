@@ -4,19 +4,16 @@ import re
 from collections.abc import Iterator
 from typing import Any, get_args
 
+from evaltrace import _dialects
 from evaltrace import _names as names
-from evaltrace._content import MARKER, is_clean, parse, text_of, value_of
-from evaltrace._dialects import _lookup
+from evaltrace._content import MARKER, flag, is_clean, parse, strings, text_of, value_of
 from evaltrace._records import Span
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._evidence import Evidence, Source
 from evaltrace.grading._matching import check_key, regex
-from evaltrace.ingest._assembly._steps import strings
 from evaltrace.run import Answer, Step
 
 ANSWERS: dict[str | None, Answer] = {answer: answer for answer in get_args(Answer)}
-_DOCUMENT = re.compile(r"retrieval\.documents\.(\d+)\.document\.(id|metadata|content)")
-_ID_KEYS = ("id", "doc_id", "document_id", "source")
 
 
 def _walk(value: Any, path: list[str]) -> Iterator[Any]:
@@ -44,29 +41,6 @@ def _ids(source: Source, content: str) -> list[str]:
     ]
 
 
-def _document_id(document: Any) -> str:
-    if not isinstance(document, dict):
-        return ""
-    fields = value_of(text_of(document.get("metadata")))
-    places = [document, fields] if isinstance(fields, dict) else [document]
-    return next((text_of(place[key]) for place in places for key in _ID_KEYS if place.get(key) is not None), "")
-
-
-def documents(span: Span) -> list[str] | None:
-    """What a retriever span found: "" for a document without an id, and None if the span does not say."""
-    attributes, numbered = span.attributes, dict[str, dict[str, Any]]()
-    for key, value in attributes.items():
-        if key.startswith("retrieval.") and (match := _DOCUMENT.fullmatch(key)):
-            numbered.setdefault(match[1], {})[match[2]] = value
-    found = [_document_id(document) for document in numbered.values()] or None
-    for key in ("gen_ai.retrieval.documents", "output.value", "traceloop.entity.output", "gen_ai.task.output"):
-        if key in attributes and not (found and all(found)):
-            value = value_of(text_of(attributes[key]))
-            value = value.get("documents") if isinstance(value, dict) else value
-            found = [_document_id(document) for document in value] if isinstance(value, list) else found
-    return None if attributes.get(names.CONTENT_MISSING) else found
-
-
 def _mentions(text: str, source_id: str) -> bool:
     if source_id.isdecimal():
         return f"[{source_id}]" in text  # Otherwise "30 days" would cite document 30.
@@ -87,7 +61,7 @@ class Found:
         get = span.attributes.get
         self.retrieved += strings(get(names.RETRIEVED))
         self.cited += strings(get(names.CITED))
-        self.abstained |= _lookup.flag(get(names.ABSTAINED))
+        self.abstained |= flag(get(names.ABSTAINED))
         self.exists = True
 
 
@@ -104,7 +78,7 @@ class Sources:
         found.searched = True
         if self._evidence.retrieved or names.RETRIEVED in span.attributes:
             return
-        ids = documents(span) if _lookup.span_status(span) == "ok" else []
+        ids = _dialects.documents(span) if _dialects.span_status(span) == "ok" else []
         found.retrieved += filter(None, ids or ())
         found.exists = True
         found.unread |= ids is None or not all(ids)

@@ -1,34 +1,24 @@
 """Spans to steps and approvals."""
 
-from typing import Any, Literal
+from typing import Literal
 
+from evaltrace import _dialects
 from evaltrace import _names as names
-from evaltrace._content import is_clean, parse
-from evaltrace._dialects import _lookup, _payloads
-from evaltrace._dialects._lookup import text
+from evaltrace._content import is_clean, number, optional_text, strings
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import STATUS_ERROR, Attributes, Span
 from evaltrace.grading._checks import BARE, LABEL, UNRUN, YES
 from evaltrace.grading._recording import Labels
 from evaltrace.run import Approval, Step
 
-_DECISION = "pydantic_ai.approval.decision"
-# A tool span with these attributes and no others of note needs none of the dialects' special cases.
+# A tool span without these, and of no dialect with ways of its own, needs none of the special cases.
 _UNUSUAL = frozenset(
     (
         names.STATUS, names.OUTCOME, names.CHECKS, names.CONTENT_MISSING, names.SCHEMA_VERSION, names.IDEMPOTENCY_KEY,
-        names.EXECUTOR, names.ERROR_TYPE, _lookup.KIND, "traceloop.span.kind", "traceloop.entity.name",
-        "gcp.vertex.agent.tool_response", "gen_ai.tool.status", "pydantic_ai.tool.deferral.name", "tool_response",
+        names.EXECUTOR, names.ERROR_TYPE,
     )
 )  # fmt: skip
 _NO_CHECKS: dict[str, str] = {}
-
-
-def strings(value: Any) -> list[str]:
-    """A list attribute. Jaeger turns one into JSON text."""
-    if isinstance(value, str):
-        value = listed if value.startswith("[") and isinstance(listed := parse(value), list) else [value]
-    return [text(item) or "" for item in value] if isinstance(value, list | tuple) else []
 
 
 def recorded_checks(attributes: Attributes) -> dict[str, str]:
@@ -42,7 +32,7 @@ def is_plain_call(span: Span) -> bool:
     if span.events or span.status == STATUS_ERROR or span.end_ns < span.start_ns:
         return False
     get = span.attributes.get
-    if span.scope.name == _lookup.ADK_SCOPE or not _UNUSUAL.isdisjoint(span.attributes):
+    if not _UNUSUAL.isdisjoint(span.attributes) or _dialects.dialects_of(span):
         return False
     name = get(names.TOOL_NAME)
     return type(name) is type(get(names.ARGUMENTS)) is type(get(names.RESULT)) is str and bool(name)
@@ -84,22 +74,22 @@ def step_of(
     if kind == "tool" and (plain := _plain_call(span, parent, executor)):
         return plain
     get, checks = span.attributes.get, recorded_checks(span.attributes)
-    status, arguments, result = _lookup.span_status(span), None, None
+    status, arguments, result = _dialects.span_status(span), None, None
     if kind == "tool":
-        name = _lookup.tool_name(span)
-        (arguments, bare), (result, shown) = _payloads.arguments(span), _payloads.result(span)
+        name = _dialects.tool_name(span)
+        (arguments, bare), (result, shown) = _dialects.arguments(span), _dialects.result(span)
         if status == "ok" or shown in ("pending", "denied"):
-            status = "pending" if shown == "ok" and _lookup.seems_paused(span) else shown
+            status = "pending" if shown == "ok" and _dialects.seems_paused(span) else shown
         if bare:
             checks[BARE] = YES
-        if get("pydantic_ai.tool.failure_stage") == "validation":
+        if _dialects.never_ran(span):
             checks[UNRUN] = YES
     elif kind == "step":
-        name = text(get(names.STEP)) or span.name
-    declared = _lookup.declared_status(span)
+        name = optional_text(get(names.STEP)) or span.name
+    declared = _dialects.declared_status(span)
     # To a decorator, the exception that pauses a run looks like any other.
     status = declared if declared and not (declared == "error" and status == "pending") else status
-    outcome = text(get(names.OUTCOME))
+    outcome = optional_text(get(names.OUTCOME))
     return Step(
         id=span.span_id,
         name=name,
@@ -109,15 +99,15 @@ def step_of(
         kind=kind,
         parent=parent,
         outcome=outcome and labels.restore(outcome, checks.get(LABEL)),
-        error=_lookup.error_type(span) if status == "error" else None,
+        error=_dialects.error_type(span) if status == "error" else None,
         arguments=arguments,
         result=result,
         digest=get(names.DIGEST) if is_digest(get(names.DIGEST)) else None,
         checks=checks,
-        call_id=_lookup.call_id(span) if kind == "tool" else None,
-        schema_version=text(get(names.SCHEMA_VERSION)),
-        idempotency_key=text(get(names.IDEMPOTENCY_KEY)),
-        executor=text(get(names.EXECUTOR)) or executor,
+        call_id=_dialects.call_id(span) if kind == "tool" else None,
+        schema_version=optional_text(get(names.SCHEMA_VERSION)),
+        idempotency_key=optional_text(get(names.IDEMPOTENCY_KEY)),
+        executor=optional_text(get(names.EXECUTOR)) or executor,
     )
 
 
@@ -126,28 +116,28 @@ def paused_calls(span: Span) -> list[tuple[str, str]]:
     if names.PAUSED_TOOLS in span.attributes:
         tools, ids = (strings(span.attributes.get(key)) for key in (names.PAUSED_TOOLS, names.PAUSED_CALL_IDS))
         return list(zip(tools, ids + [""] * len(tools), strict=False))
-    return [(call["tool_name"], text(call.get("tool_call_id")) or "") for call in _payloads.deferred(span)]
+    return _dialects.deferred(span)
 
 
 def approved_digest(attributes: Attributes) -> str | None:
-    arguments = text(attributes.get(names.ARGUMENTS))
-    return text(attributes.get(names.DIGEST)) or (digest(arguments or "") if is_clean(arguments) else None)
+    arguments = optional_text(attributes.get(names.ARGUMENTS))
+    return optional_text(attributes.get(names.DIGEST)) or (digest(arguments or "") if is_clean(arguments) else None)
 
 
 def _approval(attributes: Attributes, default_id: str, granted_ns: int) -> Approval:
     get = attributes.get
     # An expiry that cannot be read has passed.
-    expires = None if get(names.APPROVAL_EXPIRES) is None else int(_lookup.number(get(names.APPROVAL_EXPIRES)) or 0)
-    given_id = text(get(names.APPROVAL_ID))
+    expires = None if get(names.APPROVAL_EXPIRES) is None else int(number(get(names.APPROVAL_EXPIRES)) or 0)
+    given_id = optional_text(get(names.APPROVAL_ID))
     return Approval(
         id=given_id if given_id and is_clean(given_id) else default_id,
-        tool=text(get(names.APPROVAL_TOOL)) or "",
+        tool=optional_text(get(names.APPROVAL_TOOL)) or "",
         granted_ns=granted_ns,
         consent="execute" if get(names.APPROVAL_CONSENT) == "execute" else "plan",
         expires_ns=expires,
         digest=approved_digest(attributes),
-        call_id=text(get(names.CALL_ID)),
-        executor=text(get(names.EXECUTOR)),
+        call_id=optional_text(get(names.CALL_ID)),
+        executor=optional_text(get(names.EXECUTOR)),
     )
 
 
@@ -156,13 +146,12 @@ def decisions(span: Span) -> tuple[list[Approval], list[Step]]:
     approvals, refused = [], []
     if span.name == names.APPROVAL and span.status != STATUS_ERROR:
         approvals.append(_approval(span.attributes, span.span_id, span.end_ns))
-    for number, event in enumerate(span.events):
+    for place, event in enumerate(span.events):
         if event.name == names.APPROVAL:
-            approvals.append(_approval(event.attributes, f"{span.span_id}.{number}", event.time_ns))
-        elif event.name == _DECISION:
-            get, at, own_id = event.attributes.get, event.time_ns, f"{span.span_id}.{number}"
-            tool, call_id = text(get(names.TOOL_NAME)) or "", text(get(names.CALL_ID))
-            if _lookup.flag(get("pydantic_ai.approval.approved")):
+            approvals.append(_approval(event.attributes, f"{span.span_id}.{place}", event.time_ns))
+        elif decision := _dialects.decision(event):
+            (tool, call_id, approved), at, own_id = decision, event.time_ns, f"{span.span_id}.{place}"
+            if approved:
                 # It is written on the span of the call that it let run.
                 approvals.append(Approval(id=own_id, tool=tool, granted_ns=min(at, span.start_ns), call_id=call_id))
             else:

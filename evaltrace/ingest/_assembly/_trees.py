@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from evaltrace import _names as names
-from evaltrace._dialects._lookup import Role, metadata, role, span_status
+from evaltrace._dialects import Role, is_inner, role, span_status
 from evaltrace._records import Span
 
 _WORK = ("model", "tool", "retriever")
@@ -76,7 +76,7 @@ class Trace:
         kind = self.roles[span.span_id]
         if kind not in ("agent", "chain"):
             return False
-        if span.parent_id and span.parent_id not in self.spans and "langgraph_node" in metadata(span):
+        if span.parent_id and span.parent_id not in self.spans and is_inner(span):
             return False  # A node of a graph whose own span was lost.
         return kind == "agent" or any(self.roles[one.span_id] in _WORK for one in self._under(span))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evaltrace._dialects._lookup import Role, usage
+from evaltrace._dialects import Role, usage
 from evaltrace._names import SCOPE
 from evaltrace._records import STATUS_ERROR, Span
 from evaltrace.ingest._assembly._duplicates import enclosed_pairs

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evaltrace._dialects._messages import is_message
+from evaltrace._dialects import is_message
 from evaltrace._errors import InputError
 from evaltrace._records import Record
 from evaltrace.ingest._formats import _console, _jaeger, _otlp

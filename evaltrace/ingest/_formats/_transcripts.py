@@ -5,9 +5,8 @@ from collections import Counter
 from typing import Any
 
 from evaltrace import _names as names
-from evaltrace._content import text_of
-from evaltrace._dialects._lookup import number
-from evaltrace._dialects._messages import Call, Conversation, is_message
+from evaltrace._content import number, text_of
+from evaltrace._dialects import Call, Conversation, is_message
 from evaltrace._errors import InputError
 from evaltrace._records import STATUS_ERROR, Attributes, Record, Scope, Span
 

@@ -6,14 +6,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from evaltrace import _names
 from evaltrace._records import Attributes, Event, Log, Span
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Approval
 
 MAX_LABELS = 512
 _RECENT_CONTENT, _UNEXPORTED = 16, 256
-_RUN_OPERATIONS = ("invoke_agent", "invoke_workflow")
 
 
 class Group:
@@ -60,17 +58,3 @@ class Group:
             with contextlib.suppress(IndexError):  # Another thread may take the last one.
                 while values:
                     yield values.popleft()
-
-
-def may_be_a_run(span: Any) -> bool:
-    """Judged as the span starts. OpenInference says what a span is only as it ends, so any of its spans may be one."""
-    if span.name.startswith(_RUN_OPERATIONS) or span.name.endswith((".workflow", ".agent")):
-        return True
-    scope = span.instrumentation_scope
-    if scope and scope.name.startswith("openinference."):
-        return True
-    attributes = span.attributes
-    return attributes.get(_names.OPERATION) in _RUN_OPERATIONS or attributes.get("openinference.span.kind") in (
-        "AGENT",
-        "CHAIN",
-    )

@@ -9,9 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from evaltrace import _diagnostics
+from evaltrace._dialects import may_be_a_run
 from evaltrace._records import Record
 from evaltrace.sdk._call import Call
-from evaltrace.sdk._collect._open_run import Group, may_be_a_run
+from evaltrace.sdk._collect._open_run import Group
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
 
 MAX_BYTES = 64 << 20

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from evaltrace import _diagnostics, _names
-from evaltrace._dialects._lookup import role
+from evaltrace._dialects import role
 from evaltrace._pipeline._engine import Engine
 from evaltrace._records import Log, Record, Span
 from evaltrace.run import Graded

@@ -1,0 +1,26 @@
+"""One file for each framework or instrumentor."""
+
+from evaltrace._dialects._stacks import (
+    _adk,
+    _evaltrace,
+    _genai,
+    _langgraph,
+    _openai_agents,
+    _openinference,
+    _openllmetry,
+    _pydantic_ai,
+    _strands,
+)
+
+# Where two have an answer for one span, the earlier one's is taken.
+DIALECTS = (
+    _evaltrace.DIALECT,
+    _pydantic_ai.DIALECT,
+    _adk.DIALECT,
+    _openinference.DIALECT,
+    _genai.DIALECT,
+    _langgraph.DIALECT,
+    _openllmetry.DIALECT,
+    _openai_agents.DIALECT,
+    _strands.DIALECT,
+)
