@@ -15,8 +15,8 @@ from pydantic import TypeAdapter
 
 from evaltrace._errors import Denied, InputError, suggest
 from evaltrace.datasets._case import Fault, Turn, is_sequence
-from evaltrace.sdk import _state
 from evaltrace.sdk._intercept import PASS_THROUGH
+from evaltrace.sdk._spec import wrapped_tools
 
 
 def stubbed_tools(turn: Turn) -> list[str]:
@@ -27,10 +27,10 @@ def stubs_for(turn: Turn) -> dict[str, Callable[..., Any]]:
     """Raises InputError for a tool that is not wrapped: the real one would run, with its effects."""
     stubs, faults, found = turn.context.get("stubs", {}), turn.faults, {}
     for name in stubbed_tools(turn):
-        if name not in _state.wrapped_tools:
-            fix = suggest(name, _state.wrapped_tools) if _state.wrapped_tools else ""
+        if name not in wrapped_tools:
+            fix = suggest(name, wrapped_tools) if wrapped_tools else ""
             raise InputError(f'"{name}" is not wrapped with @evaltrace.tool, so it cannot be stubbed.', fix)
-        tool = _state.wrapped_tools[name]
+        tool = wrapped_tools[name]
         results = [PASS_THROUGH]
         if name in stubs:
             given = stubs[name]["sequence"] if is_sequence(stubs[name]) else [stubs[name]]

@@ -70,7 +70,7 @@ class Capture(_Block):
     @property
     def id(self) -> str:
         """The run's id, for `feedback`. It is empty before `configure`."""
-        return self._call.runtime.run_id(self._call.group) if self._call else ""
+        return self._call.host.run_id(self._call.group) if self._call else ""
 
 
 def step(name: str) -> StepBlock:

@@ -4,10 +4,12 @@ Content is kept here and joined to the span inside the pipeline, so no other spa
 """
 
 import functools
+import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
@@ -17,56 +19,102 @@ from evaltrace._dialects import PAUSES, detached_span
 from evaltrace._digest import digest
 from evaltrace._errors import Denied
 from evaltrace._records import Attributes, Event
+from evaltrace.contract import Contract
 from evaltrace.redaction._hits import marker
 from evaltrace.redaction._values import Cut
-from evaltrace.sdk import _state, _threads
-from evaltrace.sdk._collect._open_run import Group
+from evaltrace.sdk._collect._open_run import OpenRun
+from evaltrace.sdk._intercept import Interception, intercepting
 from evaltrace.sdk._snapshot import MAX_BYTES, snapshot, take_aside
 from evaltrace.sdk._spec import Spec
-
-if TYPE_CHECKING:
-    from evaltrace.sdk._intercept import Interception
-    from evaltrace.sdk._runtime import Runtime
 
 _ERROR = trace.Status(trace.StatusCode.ERROR)
 _TOO_LARGE = marker("too_large")
 _MAX_FRAMES = 40
+ORIGIN = "_evaltrace_origin"  # The attribute in which a thread keeps its origin.
 
 _Place = tuple[otel_context.Context, "Call | None", list[trace.Link] | None]  # A parent, its call, and links.
 _get_context, _attach = otel_context.get_current, otel_context.attach
-_current = _state.current
+current: "ContextVar[Call | None]" = ContextVar("evaltrace.current", default=None)
 executor_digest = functools.lru_cache(256)(digest)
+
+
+class Host(Protocol):
+    """What a call needs of the runtime."""
+
+    contract: Contract
+    tracer: trace.Tracer
+    groups: dict[int, OpenRun]
+    ending: "dict[int, Call]"
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a processor or sampler of the app's may look at our spans."""
+
+    def run_id(self, group: OpenRun) -> str: ...
+
+    def count_withheld(self) -> None: ...
+
+
+class Origin(NamedTuple):
+    context: otel_context.Context
+    call: "Call | None"
+    group: OpenRun
+    interception: Interception | None
+
+
+def origin(context: otel_context.Context) -> Origin | None:
+    """Where this thread was started, if in a run, and if the thread has no span of its own.
+
+    A plain thread may live on and serve other requests, so it is never put in the run's context. Only its
+    otherwise stray steps are.
+    """
+    found: Origin | None = getattr(threading.current_thread(), ORIGIN, None)
+    return found if found and not trace.get_current_span(context).get_span_context().is_valid else None
 
 
 class Call:
     __slots__ = (
-        "agent", "attributes", "context", "ended", "events", "group", "inner", "interception", "outer",
-        "outer_context", "resumed", "runtime", "size", "span", "span_id", "spec",
+        "agent",
+        "attributes",
+        "context",
+        "ended",
+        "events",
+        "group",
+        "host",
+        "inner",
+        "interception",
+        "outer",
+        "outer_context",
+        "resumed",
+        "size",
+        "span",
+        "span_id",
+        "spec",
     )  # fmt: skip
 
-    def __init__(self, runtime: "Runtime", spec: Spec) -> None:
-        self.runtime, self.spec = runtime, spec
+    def __init__(self, host: Host, spec: Spec) -> None:
+        self.host, self.spec = host, spec
         self.attributes: Attributes = dict(spec.attributes)
         self.events: tuple[Event, ...] = ()
         self.size, self.ended = 0, False
-        self.outer_context, self.outer = _get_context(), _current.get()
-        self.interception: Interception | None = _state.interception.get()
+        self.outer_context, self.outer = _get_context(), current.get()
+        self.interception: Interception | None = intercepting.get()
         context, outer, links = self._new_run() if spec.is_run else self._next_step()
         self.agent: str | None = spec.name if spec.kind == "agent" else outer.agent if outer else None
 
         # The SDK is slow to take attributes, so it is given them only where a processor or sampler might look.
-        shown = None if runtime.spans.alone else spec.attributes
-        self.span = span = runtime.tracer.start_span(spec.span_name, context, attributes=shown, links=links)
+        shown = spec.attributes if host.is_watched else None
+        self.span = span = host.tracer.start_span(spec.span_name, context, attributes=shown, links=links)
         self.span_id: int = span.get_span_context().span_id
         # With OpenTelemetry switched off there is no span to follow, and `enforce` still has to hold.
-        self.group: Group = runtime.groups.get(self.span_id) or (outer.group if outer else Group(0, 0, spec.is_run))
+        self.group: OpenRun = host.groups.get(self.span_id) or (outer.group if outer else OpenRun(0, 0, spec.is_run))
         self.context = trace.set_span_in_context(span, context)
         self.inner: Call | None = self
 
     def _new_run(self) -> _Place:
         context, outer = self.outer_context, self.outer
         parent = trace.get_current_span(context).get_span_context()
-        above = outer.group if outer else self.runtime.groups.get(parent.span_id)
+        above = outer.group if outer else self.host.groups.get(parent.span_id)
         if above and above.is_run and not above.running:
             # A task that an earlier run started is doing new work. In that run's trace it would be part of it.
             if above.trace_id == parent.trace_id:
@@ -78,10 +126,10 @@ class Call:
         context = self.outer_context
         if self.outer:
             return context, self.outer, None
-        if origin := _threads.origin(context):
-            self.interception = self.interception or origin.interception
-            if origin.group.running:
-                return origin.context, origin.call, None
+        if start := origin(context):
+            self.interception = self.interception or start.interception
+            if start.group.running:
+                return start.context, start.call, None
         return self._attached(context), None, None
 
     def _attached(self, context: otel_context.Context) -> otel_context.Context:
@@ -89,28 +137,28 @@ class Call:
         return trace.set_span_in_context(detached, context) if detached else context
 
     def encloses_current(self) -> bool:
-        call = _current.get()
+        call = current.get()
         while call is not None and call is not self:
             call = call.outer
         return call is self
 
     def enter(self) -> None:
         _attach(self.context)
-        _current.set(self.inner)
+        current.set(self.inner)
 
     def leave(self) -> None:
         # The earlier values are put back without tokens, which would fail in any task but the one that made them.
         _attach(self.outer_context)
-        _current.set(self.outer)
+        current.set(self.outer)
 
     def resume(self) -> None:
         """For a generator or coroutine, which may go on in another task."""
-        self.outer_context, self.outer, self.resumed = _get_context(), _current.get(), True
+        self.outer_context, self.outer, self.resumed = _get_context(), current.get(), True
         self.enter()
 
     def suspend(self) -> None:
         """Keeps the generator's context from its consumer, and for its own next turn."""
-        self.context, self.inner = _get_context(), _current.get()
+        self.context, self.inner = _get_context(), current.get()
         self.leave()
 
     def snapshot(self, value: Any) -> str | None:
@@ -135,7 +183,7 @@ class Call:
 
     def withhold(self, key: str) -> None:
         self.attributes[key], self.attributes[_names.CONTENT_MISSING] = _TOO_LARGE, True
-        self.runtime.engine.monitor.redacted({"too_large": 1})
+        self.host.count_withheld()
 
     def take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         spec = self.spec
@@ -158,7 +206,7 @@ class Call:
 
     def deny_effects(self) -> None:
         shadowed = self.interception and self.interception.deny_effects and self.spec.kind == "tool"
-        if shadowed and self.runtime.contract.tier(self.spec.name) != "read":
+        if shadowed and self.host.contract.tier(self.spec.name) != "read":
             raise Denied(self.spec.name, "it has effects, and this is a shadow run")
 
     def returned(self, result: Any) -> None:
@@ -201,7 +249,7 @@ class Call:
             return
         self.ended = True
         # The span processor is handed a copy of the span, so the call is passed to it by id.
-        ending = self.runtime.ending
+        ending = self.host.ending
         ending[self.span_id] = self
         try:
             self.span.end()

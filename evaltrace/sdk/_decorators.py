@@ -4,8 +4,7 @@ import functools
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar, overload
 
-from evaltrace.sdk import _state
-from evaltrace.sdk._spec import Kind, Spec
+from evaltrace.sdk._spec import Kind, Spec, tool_specs, wrapped_tools
 from evaltrace.sdk._wrappers import wrapper_for
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,7 +18,7 @@ def _wrap(function: Any, kind: Kind, name: str | None, **options: Any) -> Any:
     name = name or getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     spec = Spec(kind, str(name), function, **options)
     if kind == "tool":
-        _state.wrapped_tools[spec.name], _state.tool_specs[spec.name] = function, spec
+        wrapped_tools[spec.name], tool_specs[spec.name] = function, spec
     cache = [part for part in ("cache_clear", "cache_info") if hasattr(type(function), part)]
     return functools.wraps(function, (*functools.WRAPPER_ASSIGNMENTS, *cache))(wrapper_for(function, spec))
 

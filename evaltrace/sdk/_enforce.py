@@ -16,10 +16,11 @@ from evaltrace.contract._graph import TIERS
 from evaltrace.grading._grader import Grader
 from evaltrace.grading._rules._approval import refusal
 from evaltrace.run import Approval
-from evaltrace.sdk import _state
 from evaltrace.sdk._call import Call, executor_digest
-from evaltrace.sdk._collect._open_run import Group
+from evaltrace.sdk._collect._open_run import OpenRun
+from evaltrace.sdk._intercept import intercepting
 from evaltrace.sdk._snapshot import is_whole, snapshot
+from evaltrace.sdk._spec import tool_specs, wrapped_tools
 
 MAX_SESSIONS, MAX_APPROVALS = 10_000, 256
 
@@ -33,7 +34,7 @@ class _Session(NamedTuple):
 def unwrapped_tools(contract: Contract) -> list[str]:
     """Tools with effects that we could not stop. A node with no tier may be a plain step, so it is not counted."""
     effects = (name for name, node in contract.graph.nodes.items() if node.tier not in (None, "read"))
-    return [name for name in effects if name not in _state.wrapped_tools]
+    return [name for name in effects if name not in wrapped_tools]
 
 
 class Enforcer:
@@ -47,7 +48,7 @@ class Enforcer:
     def grant(
         self, tool: str, arguments: Mapping[str, Any], execute: bool, executor: str | None, ttl_seconds: float
     ) -> Approval:
-        spec = _state.tool_specs.get(tool)
+        spec = tool_specs.get(tool)
         text = snapshot(spec.arguments((), dict(arguments)) if spec else dict(arguments))
         now = time.time_ns()
         return Approval(
@@ -60,7 +61,7 @@ class Enforcer:
             executor=None if executor is None else executor_digest(str(executor)),
         )
 
-    def add(self, group: Group, approval: Approval) -> None:
+    def add(self, group: OpenRun, approval: Approval) -> None:
         attributes = {
             _names.APPROVAL_ID: approval.id,
             _names.APPROVAL_TOOL: approval.tool,
@@ -89,10 +90,10 @@ class Enforcer:
             waiting.append(approval)
             del waiting[:-MAX_APPROVALS]
 
-    def hand_over(self, group: Group) -> None:
+    def hand_over(self, group: OpenRun) -> None:
         """Gives a run its session's approvals. A shadow run must not use up those of the real one."""
         name = group.attributes[_names.SESSION]
-        interception = _state.interception.get()
+        interception = intercepting.get()
         if not (self._across_runs or name in self._sessions) or (interception and interception.deny_effects):
             return
         with self.lock:

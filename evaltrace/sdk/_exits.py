@@ -37,7 +37,7 @@ def _close() -> None:
 
 def _before_fork() -> None:
     # A child would inherit any lock that the pipeline held, such as RE2's, with no thread left to release it.
-    _forking.resume = runtime.pump.pause(_FORK_SECONDS) if (runtime := _state.runtime) else None
+    _forking.resume = runtime.thread.pause(_FORK_SECONDS) if (runtime := _state.runtime) else None
 
 
 def _after_fork_in_parent() -> None:

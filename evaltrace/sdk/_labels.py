@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict, Unpack
 
 from evaltrace import _names
 from evaltrace.sdk import _state
+from evaltrace.sdk._spec import wrapped_tools
 
 if TYPE_CHECKING:
-    from evaltrace.sdk._collect._open_run import Group
+    from evaltrace.sdk._collect._open_run import OpenRun
 
 P = ParamSpec("P")
 MAX_IDS = 10_000
@@ -64,7 +65,7 @@ def _harmless(function: Callable[P, None]) -> Callable[P, None]:
     return guarded
 
 
-def _run() -> "Group":
+def _run() -> "OpenRun":
     if _state.runtime is None or (group := _state.runtime.current_group()) is None:
         raise _NoRun
     return group
@@ -76,7 +77,7 @@ def _finite(value: Any) -> float:
     return number
 
 
-def _set_content(group: "Group", key: str, value: Any) -> None:
+def _set_content(group: "OpenRun", key: str, value: Any) -> None:
     from evaltrace.sdk._snapshot import snapshot
 
     if (text := snapshot(value)) is None:
@@ -161,7 +162,7 @@ def output(value: Any) -> None:
 @_harmless
 def outcome(label: str) -> None:
     """Says which way the current tool call or step went, for the edges whose `when` is this label."""
-    if (call := _state.current.get()) is None or call.spec.is_run or call.ended:
+    if not (_state.runtime and (call := _state.runtime.current_call())) or call.spec.is_run or call.ended:
         _warn("outcome() was called outside a tool or step")
     else:
         call.attributes[_names.OUTCOME] = str(label)
@@ -198,7 +199,7 @@ def approve(
     `execute=False` approves a plan, and lets nothing run. Outside a run, give the `session` whose next run may use it.
     """
     if runtime := _state.runtime:
-        names = (name for name, function in _state.wrapped_tools.items() if function is getattr(tool, "__wrapped__", 0))
+        names = (name for name, function in wrapped_tools.items() if function is getattr(tool, "__wrapped__", 0))
         name = tool if isinstance(tool, str) else next(names, tool.__name__)
         grant = runtime.enforcer.grant(name, arguments, execute is True, executor, _finite(ttl_seconds))
         if session is not None and runtime.current_group() is None:

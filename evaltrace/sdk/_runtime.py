@@ -15,27 +15,31 @@ from evaltrace._errors import Denied, InputError
 from evaltrace._records import Attributes, Scope, Span
 from evaltrace.redaction._memory import Memory
 from evaltrace.run import Decision, RunRef
-from evaltrace.sdk import _state, _threads
-from evaltrace.sdk._call import Call
+from evaltrace.sdk._call import Call, current, origin
 from evaltrace.sdk._collect._delivery import Delivery
-from evaltrace.sdk._collect._open_run import Group
-from evaltrace.sdk._collect._thread import Pump
-from evaltrace.sdk._collect._verify_report import Witness
+from evaltrace.sdk._collect._open_run import OpenRun
+from evaltrace.sdk._collect._thread import PipelineThread
+from evaltrace.sdk._collect._verify_report import VerifyReporter
 from evaltrace.sdk._enforce import Enforcer
+from evaltrace.sdk._intercept import intercepting
+from evaltrace.sdk._otel import _protect
 from evaltrace.sdk._otel._bridge import SpanBridge
-from evaltrace.sdk._otel._convert import SAMPLED
+from evaltrace.sdk._otel._convert import SAMPLED, Converter
 from evaltrace.sdk._spec import Spec
-from evaltrace.sdk._stream import Stream
 
 _SCOPE = Scope(_names.SCOPE)
 _ids = random.SystemRandom()
 
 
 class Runtime:
-    stream = Stream
-
     def __init__(
-        self, delivery: Delivery, provider: Any, spans: SpanBridge, *, follow_threads: bool, witness: Witness | None
+        self,
+        delivery: Delivery,
+        provider: Any,
+        spans: SpanBridge,
+        *,
+        follow_threads: bool,
+        reporter: VerifyReporter | None,
     ) -> None:
         self.engine = engine = delivery.engine
         self.contract, self.spans, self.bridges = engine.contract, spans, delivery.bridges
@@ -43,13 +47,19 @@ class Runtime:
         self.enforcer = Enforcer(engine.contract, engine.grader)
         self.follow_threads = follow_threads
         self.judging: Any = None
-        self._delivery, self._provider, self._witness = delivery, provider, witness
+        self._delivery, self._provider, self._reporter = delivery, provider, reporter
         self._enforce = engine.contract.enforce
         self._start()
+        self._connect(self)
+
+    def _connect(self, collector: "Runtime | None") -> None:
+        for bridge in self.bridges:
+            bridge.collector = collector
+        _protect.count_losses_with(collector.lose if collector else None)
 
     def _start(self) -> None:
-        self.pump = Pump(self.engine, self._delivery, self._witness)
-        self.tracker = self.pump.tracker
+        self.thread = PipelineThread(self.engine, self._delivery, self._reporter)
+        self.tracker = self.thread.tracker
         self.groups, self.ending = self.tracker.groups, self.tracker.ending
         self._losses = self._losses_told = 0
 
@@ -77,26 +87,50 @@ class Runtime:
             raise
         except Exception as error:
             _diagnostics.fault("starting a span", error)
-            if spec.kind == "tool" and (self._enforce or (call is None and _state.interception.get())):
+            if spec.kind == "tool" and (self._enforce or (call is None and intercepting.get())):
                 unchecked = Denied(spec.name, "evaltrace could not check the call")
                 if call:
                     call.raised(unchecked)
                 raise unchecked from None
         return call
 
-    def current_group(self) -> Group | None:
+    def current_group(self) -> OpenRun | None:
         """The run that this code is in, if any."""
-        if call := _state.current.get():
+        if call := current.get():
             return call.group
         group = self.groups.get(trace.get_current_span().get_span_context().span_id)
         if not (group and group.is_run) and (detached := detached_span()):
             group = self.groups.get(detached.get_span_context().span_id)
         if group:
             return group if group.is_run else None
-        origin = _threads.origin(otel_context.get_current())
-        return origin.group if origin and origin.group.running else None
+        start = origin(otel_context.get_current())
+        return start.group if start and start.group.running else None
 
-    def run_id(self, group: Group) -> str:
+    def current_call(self) -> Call | None:
+        return current.get()
+
+    @property
+    def is_watched(self) -> bool:
+        return not self.spans.alone
+
+    def count_withheld(self) -> None:
+        self.engine.monitor.redacted({"too_large": 1})
+
+    def started(self, span: Any) -> None:
+        self.tracker.started(span)
+
+    def ended(self, span: Any, converter: Converter, *, hidden: bool, inline: bool) -> None:
+        group = self.tracker.ended(span, converter, hidden=hidden)
+        if inline and not (group and group.is_run and group.running):
+            self.thread.work_inline()
+
+    def logged(self, record: Any, converter: Converter, *, inline: bool) -> None:
+        if not self.thread.is_here:  # What the pipeline itself logs would come back to it.
+            self.tracker.logged(record, converter)
+            if inline and self.current_group() is None:
+                self.thread.work_inline()
+
+    def run_id(self, group: OpenRun) -> str:
         variant = group.attributes.get(_names.VARIANT) or self.engine.variant
         stage = group.attributes.get(_names.STAGE) or self.engine.stage or ""
         return str(RunRef(f"{group.trace_id:032x}", f"{group.root_id:016x}", variant, stage)) if group.trace_id else ""
@@ -135,24 +169,25 @@ class Runtime:
 
     def flush(self, timeout_seconds: float) -> bool:
         left = _countdown(timeout_seconds)
-        results = [self.pump.flush(left())]
+        results = [self.thread.flush(left())]
         if self.judging:
             results.append(self.judging.flush(left()))
             self.engine.monitor.tick()
         results += [self._delivery.flush_guarded(left()), self.engine.outbox.flush(left())]
-        told, self._losses_told = self._losses_told, self._losses + self.pump.losses
+        told, self._losses_told = self._losses_told, self._losses + self.thread.losses
         return all(results) and told == self._losses_told
 
     def close(self, timeout_seconds: float, *, final: bool) -> bool:
+        self._connect(None)
         left = _countdown(timeout_seconds, at_least=0.1)
-        results = [self.pump.stop(left())]
+        results = [self.thread.stop(left())]
         if self.judging:
             self.judging(min(2, left()))
         results += [self._delivery.flush_guarded(left()), self.engine.outbox.close(left(), final=final)]
-        if self._witness:
-            self._witness.report(self.engine, self._delivery.bypasses())
+        if self._reporter:
+            self._reporter.report(self.engine, self._delivery.bypasses())
         self.engine.monitor.close()
-        return all(results) and self._losses_told == self._losses + self.pump.losses
+        return all(results) and self._losses_told == self._losses + self.thread.losses
 
 
 def _countdown(seconds: float, at_least: float = 0) -> Callable[[], float]:

@@ -59,7 +59,13 @@ def configure(
         provider, bypasses = _providers.tracer_provider(tracer_provider)
         log_provider = _providers.logger_provider(logger_provider)
         if other_exporters == "error":
-            _refuse([*bypasses, *_providers.strangers(provider, "traces"), *_providers.strangers(log_provider, "logs")])
+            _refuse(
+                [
+                    *bypasses,
+                    *_providers.unguarded_exporters(provider, "traces"),
+                    *_providers.unguarded_exporters(log_provider, "logs"),
+                ]
+            )
         chosen = None if exporters is None else _destinations.listed(exporters)
         # What is bad is refused before the earlier set-up is given up.
         length_limit = _providers.length_limit()
@@ -92,10 +98,10 @@ def configure(
             bridges=(spans, logs) if logs else (spans,),
             length_limit=length_limit,
             from_environment=chosen is None and not folder,  # Under `verify`, twice is better than never.
-            strangers=bypasses,
+            unguarded_exporters=bypasses,
         )
-        witness = _verify_report.Witness(loaded, folder) if folder else None
-        runtime = _state.runtime = Runtime(delivery, provider, spans, follow_threads=follow_threads, witness=witness)
+        reporter = _verify_report.VerifyReporter(loaded, folder) if folder else None
+        runtime = _state.runtime = Runtime(delivery, provider, spans, follow_threads=follow_threads, reporter=reporter)
         use_by_default(engine.filter, lambda: current.memory() if (current := _state.runtime) else None)
         _exits.watch()
         if follow_threads:

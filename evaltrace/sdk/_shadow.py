@@ -19,9 +19,10 @@ from evaltrace._errors import InputError
 from evaltrace.sdk import _state
 from evaltrace.sdk._blocks import capture
 from evaltrace.sdk._enforce import unwrapped_tools
-from evaltrace.sdk._intercept import PASS_THROUGH, intercept
+from evaltrace.sdk._intercept import PASS_THROUGH, intercept, intercepting
 from evaltrace.sdk._labels import label
 from evaltrace.sdk._snapshot import snapshot
+from evaltrace.sdk._spec import tool_specs, wrapped_tools
 
 if TYPE_CHECKING:
     from evaltrace.sdk._runtime import Runtime
@@ -43,7 +44,7 @@ class _Request(NamedTuple):
 
 def _tripwire(runtime: "Runtime", name: str, /, *args: Any, **kwargs: Any) -> Any:
     """A denied call passes `never`. Live, this one would have run, so it has to count as a call that failed."""
-    if rule := runtime.engine.grader.forbids(name, snapshot(_state.tool_specs[name].arguments(args, kwargs))):
+    if rule := runtime.engine.grader.forbids(name, snapshot(tool_specs[name].arguments(args, kwargs))):
         raise PermissionError(f"{name} was not run: the rule {rule} forbids it")
     return PASS_THROUGH
 
@@ -101,7 +102,7 @@ class Shadow:
 
     def _refusal(self, runtime: "Runtime") -> InputError | None:
         named = dict.fromkeys([*unwrapped_tools(runtime.contract), *self._stubs])
-        if loose := [name for name in named if name not in _state.wrapped_tools and name not in self._replaced]:
+        if loose := [name for name in named if name not in wrapped_tools and name not in self._replaced]:
             fix = (
                 "Wrap each with @evaltrace.tool first. If the candidate has a harmless one, name it in replaced=[...]."
             )
@@ -112,7 +113,7 @@ class Shadow:
 
     def _offer(self, args: tuple[Any, ...], kwargs: dict[str, Any], slices: Mapping[str, str] | None) -> bool:
         # Unconfigured, no tool would be stopped. Intercepted, this is already a shadow run or a test case.
-        if (runtime := _state.runtime) is None or _state.interception.get():
+        if (runtime := _state.runtime) is None or intercepting.get():
             return False
         try:
             if refusal := self._refusal(runtime):
@@ -167,7 +168,7 @@ class Shadow:
     def _run(self, request: _Request) -> None:
         if (runtime := _state.runtime) is None or self._refusal(runtime):
             return
-        stubs = {name: functools.partial(_tripwire, runtime, name) for name in list(_state.wrapped_tools)} | self._stubs
+        stubs = {name: functools.partial(_tripwire, runtime, name) for name in list(wrapped_tools)} | self._stubs
         variant = runtime.contract.rollout.shadow
         session = request.session and _SESSION_PREFIX + request.session
         run = capture("shadow", variant=variant, stage="shadow", session=session, turn=request.turn)

@@ -11,6 +11,9 @@ _OPERATIONS = {"tool": "execute_tool", "agent": "invoke_agent", "workflow": "inv
 _NAME_KEYS = {"tool": _names.TOOL_NAME, "agent": _names.AGENT_NAME, "workflow": "gen_ai.workflow.name"}
 _PLAIN_TYPES = frozenset((str, int, float, bool, list, dict, type(None)))
 
+wrapped_tools: dict[str, Callable[..., Any]] = {}  # By name, undecorated.
+tool_specs: "dict[str, Spec]" = {}
+
 
 class Spec:
     def __init__(

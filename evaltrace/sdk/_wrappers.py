@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from evaltrace._errors import Denied
 from evaltrace.sdk import _state
-from evaltrace.sdk._intercept import PASS_THROUGH
+from evaltrace.sdk._intercept import PASS_THROUGH, intercepting
 from evaltrace.sdk._spec import Spec
 
 if TYPE_CHECKING:
     from evaltrace.sdk._call import Call
+    from evaltrace.sdk._stream import Stream
 
 Function = Callable[..., Any]
 Args = tuple[Any, ...]
@@ -34,7 +35,7 @@ def _begin(spec: Spec, args: Args, kwargs: Kwargs) -> "Call | None":
     if runtime := _state.runtime:
         return runtime.begin(spec, args, kwargs)
     # A shadow run may still be going as the app shuts down, when there is no contract to say what is harmless.
-    if (interception := _state.interception.get()) and interception.deny_effects and spec.kind == "tool":
+    if (interception := intercepting.get()) and interception.deny_effects and spec.kind == "tool":
         raise Denied(spec.name, "this is a shadow run, and evaltrace has stopped")
     return None
 
@@ -139,6 +140,12 @@ def _start_stream(function: Function, spec: Spec, args: Args, kwargs: Kwargs) ->
         raise
 
 
+def _stream_of(call: "Call") -> "Stream":
+    from evaltrace.sdk._stream import Stream  # Not above: decorating must stay cheap to import.
+
+    return Stream(call)
+
+
 def _generator(function: Function, spec: Spec) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call, inner = _start_stream(function, spec, args, kwargs)
@@ -149,7 +156,7 @@ def _generator(function: Function, spec: Spec) -> Function:
 
 def _drive(call: "Call", source: Any) -> Generator[Any, Any, Any]:
     inner = source if type(source) is types.GeneratorType else (item for item in source)  # A stub may give a list.
-    stream = call.runtime.stream(call)
+    stream = _stream_of(call)
     advance: Function = inner.send
     value = None
     while True:
@@ -191,7 +198,7 @@ def _async_generator(start: Callable[[Args, Kwargs], tuple["Call | None", Any]])
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call, source = start(args, kwargs)
         inner = source if hasattr(source, "asend") else _as_async_generator(source)
-        stream = call and call.runtime.stream(call)
+        stream = call and _stream_of(call)
         turn = _first_turn(inner)
         while True:
             try:

@@ -7,19 +7,19 @@ import pytest
 from click.testing import CliRunner
 
 from evaltrace.cli import main
-from evaltrace.sdk import _state
+from evaltrace.sdk._spec import tool_specs, wrapped_tools
 
 
 @pytest.fixture
 def evaltrace_cli(monkeypatch, tmp_path):
     """The command, in this process. What it imports from the test's folder is forgotten afterwards."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    tools, specs = dict(_state.wrapped_tools), dict(_state.tool_specs)
+    tools, specs = dict(wrapped_tools), dict(tool_specs)
     yield lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)) if hasattr(module, "__dict__") else False:
             del sys.modules[name]
-    for live, before in ((_state.wrapped_tools, tools), (_state.tool_specs, specs)):
+    for live, before in ((wrapped_tools, tools), (tool_specs, specs)):
         live.clear()
         live.update(before)
 

@@ -20,12 +20,12 @@ def _declared_nodes(contract: Contract) -> RuleCheck:
     nodes, passed = frozenset(contract.graph.nodes), Verdict("pass", "every step is in the graph")
 
     def judge(shown: RuleInput) -> Verdict:
-        strangers = [step for step in shown.run.steps if step.name not in nodes]
-        if not strangers:
+        undeclared = [step for step in shown.run.steps if step.name not in nodes]
+        if not undeclared:
             return unless_gap(shown, passed)
-        if named := [step for step in strangers if MARKER not in step.name]:
+        if named := [step for step in undeclared if MARKER not in step.name]:
             return verdict("fail", f"{named[0].name} is not in the graph", named)
-        return unreadable(strangers, "name")
+        return unreadable(undeclared, "name")
 
     return judge
 

@@ -10,7 +10,7 @@ from evaltrace.exporters._base import by_signal
 from evaltrace.sdk._otel._bridge import LogBridge, SpanBridge
 from evaltrace.sdk._otel._convert import within_limit
 from evaltrace.sdk._otel._protect import without_literals
-from evaltrace.sdk._otel._providers import late_strangers
+from evaltrace.sdk._otel._providers import late_unguarded_exporters
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,7 +19,7 @@ class Delivery:
     bridges: Sequence[SpanBridge | LogBridge]
     length_limit: int | None
     from_environment: bool  # Our destinations come from the `OTEL_*` variables.
-    strangers: Sequence[str]  # Exporters on providers that we could not join.
+    unguarded_exporters: Sequence[str]  # Exporters on providers that we could not join.
 
     def deliver(self, records: list[Record]) -> None:
         if (limit := self.length_limit) is not None:
@@ -50,5 +50,9 @@ class Delivery:
 
     def bypasses(self) -> list[str]:
         """What is known to see telemetry that has not been redacted."""
-        found = [*self.strangers, *late_strangers(), *(name for bridge in self.bridges for name in bridge.unguarded)]
+        found = [
+            *self.unguarded_exporters,
+            *late_unguarded_exporters(),
+            *(name for bridge in self.bridges for name in bridge.unguarded),
+        ]
         return found + ["a provider that has removed evaltrace" for bridge in self.bridges if not bridge.installed]

@@ -14,8 +14,11 @@ MAX_LABELS = 512
 _RECENT_CONTENT, _UNEXPORTED = 16, 256
 
 
-class Group:
-    """The app's threads add to it as spans start. Only the pipeline's thread takes away."""
+class OpenRun:
+    """A run, or with `is_run` false the spans around one.
+
+    The app's threads add to it as spans start. Only the pipeline's thread takes away.
+    """
 
     __slots__ = (
         "above", "approvals", "attributes", "content", "events", "executor", "held_since", "ids", "is_run", "lost",
@@ -23,7 +26,7 @@ class Group:
         "unexported", "used", "waiting",
     )  # fmt: skip
 
-    def __init__(self, trace_id: int, root_id: int, is_run: bool, above: "Group | None" = None) -> None:
+    def __init__(self, trace_id: int, root_id: int, is_run: bool, above: "OpenRun | None" = None) -> None:
         self.trace_id, self.root_id, self.is_run, self.above = trace_id, root_id, is_run, above
         self.root: Any = None  # The live span, until it ends.
         self.running = True  # The root has not ended.

@@ -8,17 +8,17 @@ from evaltrace import _diagnostics
 from evaltrace._pipeline._engine import Engine
 from evaltrace.sdk._collect._delivery import Delivery
 from evaltrace.sdk._collect._tracker import Tracker
-from evaltrace.sdk._collect._verify_report import Witness
+from evaltrace.sdk._collect._verify_report import VerifyReporter
 from evaltrace.sdk._collect._worker import Worker
 
 _PAUSE_SECONDS, _TICK_SECONDS, _INLINE_SECONDS = 0.25, 1, 5
 
 
-class Pump:
-    def __init__(self, engine: Engine, delivery: Delivery, witness: Witness | None) -> None:
+class PipelineThread:
+    def __init__(self, engine: Engine, delivery: Delivery, reporter: VerifyReporter | None) -> None:
         self.tracker = Tracker(engine.monitor.dropped)
         self._engine, self._delivery = engine, delivery
-        self._worker = Worker(self.tracker, engine, delivery.deliver, witness.see if witness else None)
+        self._worker = Worker(self.tracker, engine, delivery.deliver, reporter.see if reporter else None)
         self._turn = threading.Lock()  # Held by whichever thread is running the pipeline.
         self._turn_holder = 0
         self._requests: list[Callable[[], None]] = []

@@ -12,7 +12,7 @@ from evaltrace import _diagnostics
 from evaltrace._dialects import may_be_a_run
 from evaltrace._records import Record
 from evaltrace.sdk._call import Call
-from evaltrace.sdk._collect._open_run import Group
+from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
 
 MAX_BYTES = 64 << 20
@@ -20,7 +20,7 @@ MAX_TRACKED_SPANS = 200_000
 BATCH = 256
 _OVERHEAD = 1500  # What a span weighs beside its text.
 
-Item = tuple[Group | None, Record, int, int]  # With the id of the span that has ended, if one has, and a size.
+Item = tuple[OpenRun | None, Record, int, int]  # With the id of the span that has ended, if one has, and a size.
 
 
 def _weight(value: Any, depth: int = 0) -> int:
@@ -33,8 +33,8 @@ def _weight(value: Any, depth: int = 0) -> int:
 
 class Tracker:
     def __init__(self, on_drop: Callable[[str, int], None]) -> None:
-        self.groups: dict[int, Group] = {}  # By span id.
-        self.live: dict[Group, None] = {}  # Oldest first.
+        self.groups: dict[int, OpenRun] = {}  # By span id.
+        self.live: dict[OpenRun, None] = {}  # Oldest first.
         self.ending: dict[int, Call] = {}
         self.queue: collections.deque[Item] = collections.deque()
         self.wake = threading.Event()
@@ -57,14 +57,14 @@ class Tracker:
         if above and above.is_run:
             group = above
         elif (is_run := may_be_a_run(span)) or above is None:
-            group = Group(context.trace_id, span_id, is_run, above)
+            group = OpenRun(context.trace_id, span_id, is_run, above)
             group.root, self.live[group] = span, None
         else:
             group = above
         group.open.add(span_id)
         self.groups[span_id] = group
 
-    def ended(self, span: Any, converter: Converter, *, hidden: bool = False) -> Group | None:
+    def ended(self, span: Any, converter: Converter, *, hidden: bool = False) -> OpenRun | None:
         span_id = span.context.span_id
         if span_id in self.inherited:
             return None  # It began before a fork, and is the parent's to send.
@@ -97,7 +97,7 @@ class Tracker:
         self._on_drop(reason, 1)
         return False
 
-    def put(self, group: Group | None, record: Record, span_id: int, size: int) -> bool:
+    def put(self, group: OpenRun | None, record: Record, span_id: int, size: int) -> bool:
         size += _OVERHEAD
         with self._lock:
             if fits := self.bytes + size <= MAX_BYTES:

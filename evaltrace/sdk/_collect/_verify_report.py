@@ -21,7 +21,7 @@ from evaltrace.sdk._otel import _private, _providers
 FOLDER_VARIABLE, ENDPOINT_VARIABLE = "EVALTRACE_VERIFY_FOLDER", "EVALTRACE_VERIFY_ENDPOINT"
 
 
-class Witness:
+class VerifyReporter:
     def __init__(self, contract: Contract, folder: str) -> None:
         self._folder = Path(folder)
         # With content kept, so that a marker counts as having gone in even where content is dropped unread.
@@ -38,7 +38,7 @@ class Witness:
                 name
                 for kind, signal in kinds.items()
                 for provider in _private.every_provider((kind,))
-                for name in _providers.strangers(provider, signal)  # type: ignore[arg-type]
+                for name in _providers.unguarded_exporters(provider, signal)  # type: ignore[arg-type]
             ]
             report = {
                 "policy": engine.contract.redaction.hash,

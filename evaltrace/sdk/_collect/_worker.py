@@ -10,7 +10,7 @@ from evaltrace._dialects import role
 from evaltrace._pipeline._engine import Engine
 from evaltrace._records import Log, Record, Span
 from evaltrace.run import Graded
-from evaltrace.sdk._collect._open_run import Group
+from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._collect._tracker import MAX_BYTES, Item, Tracker
 from evaltrace.sdk._otel._convert import SAMPLED
 from evaltrace.sdk._otel._private import attributes_of
@@ -25,16 +25,16 @@ _SUBMIT_RECORDS, _SUBMIT_BYTES = 512, 2 << 20
 
 
 class Worker:
-    """One thread at a time. `witness` is shown raw records, and `deliver` is given redacted ones."""
+    """One thread at a time. `reporter` is shown raw records, and `deliver` is given redacted ones."""
 
     def __init__(
         self,
         tracker: Tracker,
         engine: Engine,
         deliver: Callable[[list[Record]], None],
-        witness: Callable[[Sequence[Record]], None] | None = None,
+        reporter: Callable[[Sequence[Record]], None] | None = None,
     ) -> None:
-        self._tracker, self._engine, self._deliver, self._witness = tracker, engine, deliver, witness
+        self._tracker, self._engine, self._deliver, self._reporter = tracker, engine, deliver, reporter
         self._ready: list[Record] = []
         self._ready_bytes = 0
         self._held_bytes = 0
@@ -57,7 +57,7 @@ class Worker:
         group, record, span_id, size = item
         if group is None:
             # A feedback span, a log outside any span, or a span whose start we did not see or have forgotten.
-            group = Group(0, span_id, is_run=False)
+            group = OpenRun(0, span_id, is_run=False)
             group.lost = "the run's start was not seen" if span_id else None
         group.size += size
         self._held_bytes += size
@@ -106,7 +106,7 @@ class Worker:
             if group.size:
                 self._finish(group, "it stayed open while the pipeline's memory filled")
 
-    def _export_early(self, group: Group) -> None:
+    def _export_early(self, group: OpenRun) -> None:
         # The root takes the verdict, and spans that the sampler dropped are exported only if the run fails.
         root = f"{group.root_id:016x}"
         early, later = list[Record](), list[Record]()
@@ -123,7 +123,7 @@ class Worker:
         except Exception as error:
             self._failed("exporting spans", error, len(early))
 
-    def _finish(self, group: Group, unfinished: str | None = None, *, forget: bool = False) -> None:
+    def _finish(self, group: OpenRun, unfinished: str | None = None, *, forget: bool = False) -> None:
         tracker = self._tracker
         tracker.progress = time.monotonic()
         group.lost = group.lost or unfinished
@@ -147,7 +147,7 @@ class Worker:
         self._ready_bytes += size
         tracker.release(size)
 
-    def _process(self, group: Group, records: list[Record], sent: list[Span]) -> None:
+    def _process(self, group: OpenRun, records: list[Record], sent: list[Span]) -> None:
         engine = self._engine
         spans = engine.annotated(self._with_labels(group, [r for r in records if isinstance(r, Span)]))
         results = engine.graded([*sent, *spans], local=True) if spans or sent else []
@@ -169,7 +169,7 @@ class Worker:
             group.above.memory.absorb(group.memory)
 
     @staticmethod
-    def _with_labels(group: Group, spans: list[Span]) -> list[Span]:
+    def _with_labels(group: OpenRun, spans: list[Span]) -> list[Span]:
         root = f"{group.root_id:016x}"
         for index, span in enumerate(spans):
             added = {}
@@ -190,14 +190,14 @@ class Worker:
         self._allowance -= allowed
         return allowed
 
-    def _release(self, group: Group, records: list[Record]) -> None:
+    def _release(self, group: OpenRun, records: list[Record]) -> None:
         if records:
-            if self._witness:
-                self._witness(records)
+            if self._reporter:
+                self._reporter(records)
             self._learn_from_open_roots(group)
             self._ready += self._engine.redacted(records, group.memory)
 
-    def _learn_from_open_roots(self, group: Group) -> None:
+    def _learn_from_open_roots(self, group: OpenRun) -> None:
         """A designated field may be on the run's root, or on the request above it, which have yet to end."""
         if self._engine.contract.redaction.fields:
             roots = [root for one in (group, group.above) if one and (root := one.root)]

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from opentelemetry import context as otel_context
 from opentelemetry.sdk.trace import SpanProcessor
@@ -12,7 +12,6 @@ from evaltrace._records import Record, Span
 from evaltrace.exporters._base import Signal
 from evaltrace.exporters._settings import variable
 from evaltrace.exporters._stock import to_log_record, to_readable_span
-from evaltrace.sdk import _state
 from evaltrace.sdk._otel import _private
 from evaltrace.sdk._otel._convert import Converter
 from evaltrace.sdk._otel._protect import Protected, filter_in_place, outgoing
@@ -20,6 +19,18 @@ from evaltrace.sdk._otel._protect import Protected, filter_in_place, outgoing
 Mode = Literal["guard", "warn", "error"]
 SUPPRESSED = "suppress_instrumentation"  # The context key under which exporters do their own I/O.
 _STOCK = "opentelemetry.sdk."
+
+
+class Collector(Protocol):
+    """What a bridge hands raw telemetry to. `inline`: the app's processor exports before `end()` returns."""
+
+    def started(self, span: Any) -> None: ...
+
+    def ended(self, span: Any, converter: Converter, *, hidden: bool, inline: bool) -> None: ...
+
+    def logged(self, record: Any, converter: Converter, *, inline: bool) -> None: ...
+
+    def flush(self, timeout_seconds: float) -> bool: ...
 
 
 def exporters_in(processor: Any, depth: int = 0) -> Iterator[Any]:
@@ -48,6 +59,7 @@ class _Bridge:
     def __init__(self, provider: Any, *, ours: bool) -> None:
         self._provider = weakref.ref(provider)
         self.ours = ours
+        self.collector: Collector | None = None
         self.mode: Mode = "guard"
         self.converter = Converter()
         self.guarded: tuple[Any, ...] = ()
@@ -128,9 +140,8 @@ class _Bridge:
         return self._each(lambda processor: processor.force_flush(int(timeout_seconds * 1000)), "to flush")
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        runtime = _state.runtime
-        if runtime and self in runtime.bridges:
-            return runtime.flush(timeout_millis / 1000)
+        if collector := self.collector:
+            return collector.flush(timeout_millis / 1000)
         return self.flush_guarded(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 5000, **_options: Any) -> None:
@@ -151,8 +162,8 @@ class SpanBridge(_Bridge, SpanProcessor):
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
         try:
-            if (runtime := _state.runtime) and runtime.spans is self:
-                runtime.tracker.started(span)
+            if collector := self.collector:
+                collector.started(span)
         except Exception as error:
             _diagnostics.fault("following a span", error)
         # A span that is not sampled exists only because we asked for it.
@@ -165,12 +176,10 @@ class SpanBridge(_Bridge, SpanProcessor):
 
     def on_end(self, span: Any) -> None:
         try:
-            if (runtime := _state.runtime) and runtime.spans is self:
+            if collector := self.collector:
                 # Some processors drop what ends under suppression, and on our thread they could not tell.
                 hidden = bool(self.guarded and otel_context.get_value(SUPPRESSED))
-                group = runtime.tracker.ended(span, self.converter, hidden=hidden)
-                if self.inline and not (group and group.is_run and group.running):
-                    runtime.pump.work_inline()
+                collector.ended(span, self.converter, hidden=hidden, inline=self.inline)
             elif self.guarded and span.context.trace_flags.sampled:
                 self._pass_on_alone(self.converter.span(span))
         except Exception as error:
@@ -186,13 +195,10 @@ class LogBridge(_Bridge):
     def on_emit(self, log_record: Any) -> None:
         try:
             # A line logged while exporting would be exported, and log another.
-            runtime = _state.runtime
-            if otel_context.get_value(SUPPRESSED) or (runtime and runtime.pump.is_here):
+            if otel_context.get_value(SUPPRESSED):
                 return
-            if runtime and self in runtime.bridges:
-                runtime.tracker.logged(log_record, self.converter)
-                if self.inline and runtime.current_group() is None:
-                    runtime.pump.work_inline()
+            if collector := self.collector:
+                collector.logged(log_record, self.converter, inline=self.inline)
             elif self.guarded:
                 self._pass_on_alone(self.converter.log(log_record))
         except Exception as error:

@@ -11,10 +11,22 @@ from evaltrace.exporters._protobuf import encode
 from evaltrace.exporters._stock import _to_readable_log, to_readable_span
 from evaltrace.redaction import Filter
 from evaltrace.redaction._logging import default_filter
-from evaltrace.sdk import _state
 from evaltrace.sdk._otel._convert import Converter
 
 E = TypeVar("E")
+
+_on_loss: Callable[[str, int], None] | None = None
+
+
+def count_losses_with(callback: Callable[[str, int], None] | None) -> None:
+    """An exporter may be protected before anything is there to count what it loses."""
+    global _on_loss
+    _on_loss = callback
+
+
+def _lose(reason: str, count: int) -> None:
+    if callback := _on_loss:
+        callback(reason, count)
 
 
 def without_literals(records: Sequence[Record], redactor: Filter) -> list[Record]:
@@ -24,8 +36,7 @@ def without_literals(records: Sequence[Record], redactor: Filter) -> list[Record
     kept = [record for record in records if not redactor.holds_literal(encode([record]))]
     if len(kept) < len(records):
         _diagnostics.warn("a record still held a literal after redaction, and was withheld")
-        if runtime := _state.runtime:
-            runtime.lose("literal", len(records) - len(kept))
+        _lose("literal", len(records) - len(kept))
     return kept
 
 
@@ -50,8 +61,7 @@ def _filtered_export(export: Callable[..., Any], redactor: Filter | None) -> Cal
         except Exception as error:
             _diagnostics.fault("redacting a batch, so it was dropped", error)
             made = []
-            if runtime := _state.runtime:
-                runtime.lose("internal_error", len(batch))
+            _lose("internal_error", len(batch))
         return export(made, *args, **kwargs)
 
     return filtered

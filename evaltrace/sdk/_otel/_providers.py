@@ -99,7 +99,7 @@ def tracer_provider(given: Any) -> tuple[TracerProvider, list[str]]:
     if not isinstance(chosen, TracerProvider):
         harmless = isinstance(chosen, trace.NoOpTracerProvider)
         return _new_tracer_provider(), [] if harmless else [f"the provider {type(chosen).__name__}"]
-    return chosen, [] if chosen is current else strangers(current, "traces")
+    return chosen, [] if chosen is current else unguarded_exporters(current, "traces")
 
 
 def logger_provider(given: Any) -> Any:
@@ -115,14 +115,16 @@ def logger_provider(given: Any) -> Any:
     return None
 
 
-def strangers(provider: Any, signal: Signal) -> list[str]:
+def unguarded_exporters(provider: Any, signal: Signal) -> list[str]:
     """What on this provider is not behind the filter."""
     found = _private.processors(provider, signal) or ()
     return [name for one in found if not isinstance(one, SpanBridge | LogBridge) for name in bypasses(one)]
 
 
-def late_strangers() -> list[str]:
-    return [name for provider in _ignored for name in strangers(_unwrapped(provider, TracerProvider), "traces")]
+def late_unguarded_exporters() -> list[str]:
+    return [
+        name for provider in _ignored for name in unguarded_exporters(_unwrapped(provider, TracerProvider), "traces")
+    ]
 
 
 def join(kind: type[B], provider: Any, mode: Mode, service_name: str) -> B:
