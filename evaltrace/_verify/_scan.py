@@ -17,7 +17,7 @@ from typing import IO
 from evaltrace._errors import InputError
 from evaltrace._files import file_error
 from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
-from evaltrace.ingest._formats._transcripts import Transcripts
+from evaltrace.ingest._formats._format import Copies
 from evaltrace.ingest._streams import read_pieces
 from evaltrace.redaction import Filter, Policy
 
@@ -97,7 +97,7 @@ class SecretSearch:
         found, cuts, is_otlp = set[str](), list[InputError](), True
         source.seek(0)
         try:
-            for records, is_transcript in read_pieces(source, Transcripts(), lambda _: None, cuts.append):
+            for records, is_transcript in read_pieces(source, Copies(), lambda _: None, cuts.append):
                 if is_transcript:
                     is_otlp = False
                     break

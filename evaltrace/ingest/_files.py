@@ -15,8 +15,8 @@ from evaltrace._records import Record, Span
 from evaltrace.contract._contract import Contract
 from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.ingest._by_trace import Trace, Traces
-from evaltrace.ingest._formats._detect import OtherJson, Piece, Unknown
-from evaltrace.ingest._formats._transcripts import Transcripts
+from evaltrace.ingest._formats._detect import OtherJson, Unknown
+from evaltrace.ingest._formats._format import Copies, Piece
 from evaltrace.ingest._streams import read_pieces
 from evaltrace.run import Run
 
@@ -74,7 +74,7 @@ def _warn(problem: InputError) -> None:
 class _Reader:
     def __init__(self, total: int | None, on_problem: OnProblem | None, on_progress: OnProgress | None) -> None:
         self._total, self._on_problem, self._on_progress = total, on_problem or _warn, on_progress
-        self._transcripts = Transcripts()
+        self._copies = Copies()
         self._read = 0
         self._shown = 0.0
         self._waiting = False
@@ -97,7 +97,7 @@ class _Reader:
 
         try:
             with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else Path(path).open("rb") as source:
-                for piece in read_pieces(source, self._transcripts, self._advance, on_cut, gathered.expect):
+                for piece in read_pieces(source, self._copies, self._advance, on_cut, gathered.expect):
                     self._waiting = not piece[1]
                     yield piece
         except InputError as error:

@@ -12,9 +12,9 @@ from typing import IO, Any
 from evaltrace._dialects import is_message
 from evaltrace._errors import InputError
 from evaltrace.ingest._formats import _otlp
-from evaltrace.ingest._formats._detect import KNOWN, Piece, Unknown, pieces
+from evaltrace.ingest._formats._detect import KNOWN, Unknown, pieces
+from evaltrace.ingest._formats._format import Copies, Piece
 from evaltrace.ingest._formats._json import CutOff, documents, too_deep
-from evaltrace.ingest._formats._transcripts import Transcripts
 
 MAX_DOCUMENT_BYTES = 256 << 20  # One line, one JSON document or one protobuf message, after decompression.
 
@@ -90,10 +90,8 @@ def _at_line(error: InputError, number: int) -> InputError:
 
 
 class _File:
-    def __init__(
-        self, transcripts: Transcripts, on_cut: Callable[[InputError], None], on_size: Callable[[int], None]
-    ) -> None:
-        self._transcripts, self._on_cut, self._on_size = transcripts, on_cut, on_size
+    def __init__(self, copies: Copies, on_cut: Callable[[InputError], None], on_size: Callable[[int], None]) -> None:
+        self._copies, self._on_cut, self._on_size = copies, on_cut, on_size
         self._messages: list[Any] = []  # A transcript may be written one message a line.
         self._message_bytes = 0
 
@@ -104,7 +102,7 @@ class _File:
             return
         for document in documents(data):
             if not is_message(document):
-                yield from pieces(document, self._transcripts)
+                yield from pieces(document, self._copies)
                 continue
             self._messages.append(document)
         if self._messages:
@@ -134,7 +132,7 @@ class _File:
     def json(self, stream: IO[bytes]) -> Iterator[Piece]:
         yield from self._by_line(stream)
         if self._messages:
-            yield from pieces(self._messages, self._transcripts)
+            yield from pieces(self._messages, self._copies)
 
     def protobuf(self, data: bytes) -> Piece:
         self._on_size(_PROTOBUF_GROWTH * len(data))
@@ -184,14 +182,14 @@ def _read(source: Any, on_read: Callable[[int], None], file: _File) -> Iterator[
 
 def read_pieces(
     source: IO[bytes],
-    transcripts: Transcripts,
+    copies: Copies,
     on_read: Callable[[int], None],
     on_cut: Callable[[InputError], None],
     on_size: Callable[[int], None] = lambda _: None,
 ) -> Iterator[Piece]:
     """Errors say the place but not the file. `on_size` hears how much memory the next piece may take."""
     try:
-        yield from _read(source, on_read, _File(transcripts, on_cut, on_size))
+        yield from _read(source, on_read, _File(copies, on_cut, on_size))
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError("the gzip data is cut off or damaged.", "Export or copy the file again.") from None
     except UnicodeError:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from evaltrace._records import Event, Record, Span
+from evaltrace.ingest._formats._format import Format
 from evaltrace.ingest._formats._ids import SPAN, TRACE, optional_id, required_id
 from evaltrace.ingest._formats._json import without_nulls, wrong_shape
 from evaltrace.ingest._formats._origins import shared_resource
@@ -68,3 +69,10 @@ def from_span(document: Any) -> list[Record]:
             resource=shared_resource(span.resource.attributes),
         )
     ]
+
+
+FORMAT = Format(
+    name="the console exporter's output",
+    matches=lambda document: "context" in document and "start_time" in document,
+    read=lambda document, _copies: [(from_span(document), False)],
+)

@@ -5,17 +5,20 @@ from typing import Any
 
 from evaltrace._dialects import is_message
 from evaltrace._errors import InputError
-from evaltrace._records import Record
-from evaltrace.ingest._formats import _console, _jaeger, _otlp
-from evaltrace.ingest._formats._transcripts import MESSAGE_KEYS, Transcripts
+from evaltrace.ingest._formats import _console, _jaeger, _otlp, _transcripts
+from evaltrace.ingest._formats._format import Copies, Piece
 
-KNOWN = "Give OTLP (JSON, JSON lines or protobuf), a Jaeger or Tempo export, or chat transcripts."
-_OTLP_KEYS = ("resourceSpans", "batches", "resourceLogs", "resourceMetrics")
+# The first that matches a document reads it.
+FORMATS = (
+    _otlp.FORMAT,
+    _jaeger.FORMAT,
+    _console.FORMAT,
+    _transcripts.FORMAT,
+)
+KNOWN = f"Give {', '.join(one.name for one in FORMATS[:-1])}, or {FORMATS[-1].name}."
+
 # Tempo's and Jaeger's query APIs wrap their answers, and so do benchmarks.
 _WRAPPERS = ("simulations", "data", "trace", "traces", "result", "results", "runs")
-
-Piece = tuple[list[Record], bool]
-"""Records, and whether they are surely a whole trace."""
 
 
 class Unknown(InputError):
@@ -37,13 +40,13 @@ def _model(document: dict[str, Any]) -> Any:
     return found
 
 
-def _items(items: list[Any], transcripts: Transcripts, model: Any) -> Iterator[Piece]:
+def _items(items: list[Any], copies: Copies, model: Any) -> Iterator[Piece]:
     if items and is_message(items[0]):
-        yield transcripts.spans({"messages": items}), True
+        yield from pieces({"messages": items}, copies)
         return
     for number, item in enumerate(items, 1):
         try:
-            yield from pieces({"model": model} | item if model and isinstance(item, dict) else item, transcripts)
+            yield from pieces({"model": model} | item if model and isinstance(item, dict) else item, copies)
         except InputError as error:
             if number == 1 and isinstance(error, Unknown):
                 raise
@@ -51,23 +54,15 @@ def _items(items: list[Any], transcripts: Transcripts, model: Any) -> Iterator[P
             raise InputError(error.cause, error.fix, place=place) from None
 
 
-def pieces(document: Any, transcripts: Transcripts) -> Iterator[Piece]:
+def pieces(document: Any, copies: Copies) -> Iterator[Piece]:
     if isinstance(document, list):
-        yield from _items(document, transcripts, None)
+        yield from _items(document, copies, None)
     elif not isinstance(document, dict):
         raise unknown()
-    elif not document or any(key in document for key in _OTLP_KEYS):
-        yield _otlp.from_object(document), False
-    elif "spans" in document and ("processes" in document or "traceID" in document):
-        yield _jaeger.from_trace(document), False
-    elif "context" in document and "start_time" in document:
-        yield _console.from_span(document), False
-    elif any(key in document for key in MESSAGE_KEYS):
-        yield transcripts.spans(document), True
+    elif found := next((one for one in FORMATS if one.matches(document)), None):
+        yield from found.read(document, copies)
     elif key := next((key for key in _WRAPPERS if isinstance(document.get(key), list | dict)), None):
         inner = document[key]
-        yield from (
-            _items(inner, transcripts, _model(document)) if isinstance(inner, list) else pieces(inner, transcripts)
-        )
+        yield from (_items(inner, copies, _model(document)) if isinstance(inner, list) else pieces(inner, copies))
     elif document.get("format") != "evaltrace.manifest":  # It lies beside the traces that `evaltrace run` writes.
         raise unknown()

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from evaltrace._records import STATUS_ERROR, STATUS_OK, Attributes, Event, Link, Record, Span
+from evaltrace.ingest._formats._format import Format
 from evaltrace.ingest._formats._ids import SPAN, TRACE, optional_id, required_id
 from evaltrace.ingest._formats._json import without_nulls, wrong_shape
 from evaltrace.ingest._formats._origins import shared_resource, shared_scope
@@ -99,3 +100,10 @@ def from_trace(document: Any) -> list[Record]:
     except msgspec.ValidationError as error:
         raise wrong_shape("Jaeger JSON", error) from None
     return [_span(span, trace.processes.get(span.process_id, span.process)) for span in trace.spans]
+
+
+FORMAT = Format(
+    name="a Jaeger or Tempo export",
+    matches=lambda document: "spans" in document and ("processes" in document or "traceID" in document),
+    read=lambda document, _copies: [(from_trace(document), False)],
+)

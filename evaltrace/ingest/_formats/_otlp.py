@@ -9,10 +9,12 @@ import msgspec
 from evaltrace._errors import InputError
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
 from evaltrace.ingest._formats import _otlp_json as wire
+from evaltrace.ingest._formats._format import Format
 from evaltrace.ingest._formats._ids import SPAN, TRACE, optional_id, required_id
 from evaltrace.ingest._formats._json import MAX_DEPTH, documents, too_deep, without_nulls, wrong_shape
 from evaltrace.ingest._formats._origins import shared_resource, shared_scope
 
+_KEYS = ("resourceSpans", "batches", "resourceLogs", "resourceMetrics")
 _KINDS = {"INTERNAL": 1, "SERVER": 2, "CLIENT": 3, "PRODUCER": 4, "CONSUMER": 5}
 _STATUSES = {"OK": 1, "ERROR": 2}
 _SEVERITIES = {
@@ -174,3 +176,10 @@ def decode_protobuf(data: bytes, signal: Literal["traces", "logs"] = "traces") -
     from evaltrace.ingest._formats import _otlp_protobuf
 
     return _otlp_protobuf.decode_logs(data) if signal == "logs" else _otlp_protobuf.decode_traces(data)
+
+
+FORMAT = Format(
+    name="OTLP (JSON, JSON lines or protobuf)",
+    matches=lambda document: not document or any(key in document for key in _KEYS),
+    read=lambda document, _copies: [(from_object(document), False)],
+)

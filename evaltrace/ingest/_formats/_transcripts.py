@@ -1,7 +1,6 @@
 """A transcript as the spans of one run, so that it is graded, redacted and saved like any trace."""
 
 import hashlib
-from collections import Counter
 from typing import Any
 
 from evaltrace import _names as names
@@ -9,6 +8,7 @@ from evaltrace._content import number, text_of
 from evaltrace._dialects import Call, Conversation, is_message
 from evaltrace._errors import InputError
 from evaltrace._records import STATUS_ERROR, Attributes, Record, Scope, Span
+from evaltrace.ingest._formats._format import Copies, Format
 
 MESSAGE_KEYS = ("messages", "traj", "trajectory", "conversation")
 
@@ -93,23 +93,25 @@ def _call(call: Call, number: int, root: Span, last_turn: int) -> Span:
     return Span(root.trace_id, span_id, root.span_id, name, start, start + _TICK, attributes, status, scope=_SCOPE)
 
 
-class Transcripts:
+def spans(item: dict[str, Any], copies: Copies) -> list[Record]:
     """A run's id comes from its content, so it is the same wherever the file lies and however it is laid out."""
+    messages = messages_of(item)
+    if not isinstance(messages, list):
+        raise InputError("its messages are not a list.", 'Write them as [{"role": ..., "content": ...}, ...].')
+    talk = Conversation([*messages, *_reply(item, messages)])
+    content = hashlib.sha256(text_of(item).encode(errors="replace")).digest()[:12]
+    copies[content] += 1
+    ids = hashlib.sha256(content + str(copies[content]).encode()).hexdigest()
+    attributes = _root(item, talk)
+    if not (talk.calls or talk.output):
+        attributes[names.INCOMPLETE] = "the transcript has no message from the agent"
+    end = 2 * (talk.turn + 1) * _TICK
+    root = Span(ids[:32], f"{ids[32:42]}ffffff", "", "invoke_agent", _TICK, end, attributes, scope=_SCOPE)
+    return [root, *(_call(call, n, root, talk.turn) for n, call in enumerate(talk.calls, 1))]
 
-    def __init__(self) -> None:
-        self._copies: Counter[bytes] = Counter()
 
-    def spans(self, item: dict[str, Any]) -> list[Record]:
-        messages = messages_of(item)
-        if not isinstance(messages, list):
-            raise InputError("its messages are not a list.", 'Write them as [{"role": ..., "content": ...}, ...].')
-        talk = Conversation([*messages, *_reply(item, messages)])
-        content = hashlib.sha256(text_of(item).encode(errors="replace")).digest()[:12]
-        self._copies[content] += 1
-        ids = hashlib.sha256(content + str(self._copies[content]).encode()).hexdigest()
-        attributes = _root(item, talk)
-        if not (talk.calls or talk.output):
-            attributes[names.INCOMPLETE] = "the transcript has no message from the agent"
-        end = 2 * (talk.turn + 1) * _TICK
-        root = Span(ids[:32], f"{ids[32:42]}ffffff", "", "invoke_agent", _TICK, end, attributes, scope=_SCOPE)
-        return [root, *(_call(call, n, root, talk.turn) for n, call in enumerate(talk.calls, 1))]
+FORMAT = Format(
+    name="chat transcripts",
+    matches=lambda document: any(key in document for key in MESSAGE_KEYS),
+    read=lambda document, copies: [(spans(document, copies), True)],
+)
