@@ -21,7 +21,7 @@ with atheris.instrument_imports(include=["evaltrace"]):
     from evaltrace.exporters._protobuf import encode
     from evaltrace.grading._grader import Grader
     from evaltrace.ingest._assembly._assemble import assemble
-    from evaltrace.ingest._formats._transcripts import Transcripts
+    from evaltrace.ingest._formats._format import Copies
     from evaltrace.ingest._streams import read_pieces
     from evaltrace.redaction import Filter
 
@@ -55,7 +55,7 @@ def fuzz_filter(data: bytes) -> None:
 
 def fuzz_readers(data: bytes) -> None:
     try:
-        for records, _ in read_pieces(io.BytesIO(data), Transcripts(), lambda _: None, lambda _: None):
+        for records, _ in read_pieces(io.BytesIO(data), Copies(), lambda _: None, lambda _: None):
             spans = [record for record in records if isinstance(record, Span)]
             for trace_id in {span.trace_id for span in spans}:
                 list(GRADER.grade_all(assemble([span for span in spans if span.trace_id == trace_id], CONTRACT)))

@@ -133,6 +133,7 @@ class Graded(Struct, frozen=True, kw_only=True):
     run: Run
     rules: Mapping[str, Verdict]
     edges: tuple[Edge, ...] = ()
+    _notes: Mapping[str, str] = {}  # What its rules ask to have recorded, so as to say the same without content.
 
     @property
     def verdict(self) -> Literal["pass", "fail", "needs_review"]:

@@ -83,8 +83,8 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(*flags, folder=Path(), env=None):
-    (folder / "contract.yaml").write_text(CONTRACT)
+def serving(*flags, folder=Path(), env=None, contract=CONTRACT):
+    (folder / "contract.yaml").write_text(contract)
     command = [sys.executable, "-m", "evaltrace", "serve", "-c", "contract.yaml", "--port", "0", "--grpc-port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(

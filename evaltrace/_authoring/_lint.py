@@ -11,6 +11,7 @@ from evaltrace.contract._graph import END, START, STATUSES, TIERS
 from evaltrace.contract._rules import Rule, Selector
 from evaltrace.grading._edges import cycles
 from evaltrace.grading._reach import distances
+from evaltrace.grading._rules import RULE_KINDS
 from evaltrace.grading._selectors import Matcher
 
 Severity = Literal["error", "warning"]
@@ -94,25 +95,12 @@ def _matches_nothing(selector: Selector, contract: Contract) -> str | None:
 
 def _rule_is_void(rule: Rule, contract: Contract) -> tuple[str, str, str] | None:
     """Whether the rule's verdict is settled before any run, and why."""
-    graph = contract.graph
-    if rule.declared and not (graph.nodes if rule.declared == "nodes" else graph.edges):
-        return "rule_cannot_pass", f"the graph lists no {rule.declared}", f"List them under `graph.{rule.declared}`."
-    pair = (
-        (rule.before.first, rule.before.then)
-        if rule.before
-        else (rule.after.trigger, rule.after.then)
-        if rule.after
-        else None
-    )
-    if pair and pair[0] == pair[1]:
-        return "rule_cannot_pass", "both of its selectors are the same", "Change one. For repeats, use `retry`."
-    if rule.terminates and not rule.terminates.reasons:
-        return "rule_cannot_pass", "it lists no reason to stop", "List some, or write `true`."
-    if rule.json_schema and not any((rule.json_schema.args, rule.json_schema.result, rule.json_schema.output)):
-        return "rule_cannot_fire", "its schema allows everything", "Add `type`, `properties` or `required`."
+    graph, kind = contract.graph, RULE_KINDS[rule.kind]
+    if void := kind.lint(rule.body, contract):
+        return void
     reached = distances(START, _pairs(contract))
     for path, selector in rule.selectors():
-        is_needed = path in (("require",), ("before", "first"), ("after", "then")) or path[:2] == ("sequence", "steps")
+        is_needed = any(path[1 : len(start) + 1] == start for start in kind.needed)
         code = "rule_cannot_pass" if is_needed else "rule_cannot_fire"
         if why := _matches_nothing(selector, contract):
             return code, why, "Correct the selector, or the tiers under `graph.nodes`."

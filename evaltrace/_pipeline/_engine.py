@@ -1,8 +1,8 @@
-"""Annotates, grades, counts, redacts and submits, in that order."""
+"""The pipeline for live runs: it labels and counts them, remembers conversations, and outlives its own faults."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -10,15 +10,13 @@ from msgspec.structs import replace
 from evaltrace import _diagnostics, _names
 from evaltrace._errors import InputError
 from evaltrace._pipeline import _probe, _verdicts
+from evaltrace._pipeline._stages import Evaluation, Pipeline
 from evaltrace._records import Record, Span, by_trace
 from evaltrace.contract import Contract
 from evaltrace.contract._contract import bundle_with
 from evaltrace.exporters._base import Destination
 from evaltrace.exporters._outbox import Outbox
-from evaltrace.grading._grader import Grader
-from evaltrace.grading._sessions import Sessions
-from evaltrace.ingest._assembly._annotate import annotate
-from evaltrace.ingest._assembly._assemble import assemble
+from evaltrace.grading._live_sessions import LiveSessions
 from evaltrace.monitors._monitor import Monitor
 from evaltrace.redaction import Filter
 from evaltrace.redaction._memory import Memory
@@ -27,7 +25,7 @@ from evaltrace.run import Graded, Run, RunRef
 Subscriber = Callable[[Graded, Sequence[Span]], object]
 
 
-class Engine:
+class Engine(Pipeline):
     """One thread at a time may use it. A fault in one stage costs that stage's work, and is counted."""
 
     def __init__(
@@ -41,12 +39,11 @@ class Engine:
         bundle: Mapping[str, object] | None = None,
         redactor: Filter | None = None,
     ) -> None:
-        self.contract, self.outbox, self.monitor = contract, outbox, monitor
+        super().__init__(contract, redactor)
+        self.outbox, self.monitor = outbox, monitor
         self.variant, self.stage = variant, stage
-        self.filter = redactor or Filter(contract.redaction)
-        self.grader = Grader(contract)
         self._bundle = bundle_with(contract, bundle)
-        self._sessions = Sessions()
+        self._sessions = LiveSessions()
         self._subscribers: tuple[Subscriber, ...] = ()
         self._probe_due = 0.0
 
@@ -88,37 +85,14 @@ class Engine:
         results: list[Graded] = []
         clean: list[Record] = []
         for trace_id, trace in by_trace(records).items():
-            spans = self.annotated(record for record in trace if isinstance(record, Span))
-            graded = self.graded(spans)
-            self.count(graded, spans, exported=True)
-            logs = [record for record in trace if not isinstance(record, Span)]
-            clean += self.redacted([*self.with_verdicts(spans, graded), *logs], (memories or {}).get(trace_id))
-            results += graded
+            evaluation = self.evaluate(trace)
+            clean += self.release(evaluation, (memories or {}).get(trace_id))
+            results += evaluation.results
         self.outbox.submit(clean)
         return results
 
-    def annotated(self, spans: Iterable[Span]) -> list[Span]:
-        """Records on each span what grading needs of its content, while that is still there."""
-        result = []
-        for span in spans:
-            try:
-                added = annotate(span, self.contract)
-            except Exception as error:
-                _diagnostics.fault("reading a span", error)
-                added = {_names.CONTENT_MISSING: True}
-            result.append(replace(span, attributes=span.attributes | added) if added else span)
-        return result
-
-    def graded(self, spans: Sequence[Span], *, local: bool = False) -> list[Graded]:
-        """`local`: this process saw every span start, so it can vouch that none is missing."""
-        try:
-            return [
-                self._sessions.grade(self.grader, self._labelled(run, local)) for run in assemble(spans, self.contract)
-            ]
-        except Exception as error:
-            _diagnostics.fault("grading", error)
-            self.monitor.dropped("internal_error", 1)
-            return []
+    def _grade(self, run: Run, local: bool) -> Graded:
+        return self._sessions.grade(self.grader, self._labelled(run, local))
 
     def _labelled(self, run: Run, local: bool) -> Run:
         variant, stage = run.variant or self.variant, run.stage or self.stage
@@ -132,8 +106,9 @@ class Engine:
             completeness="verified" if local and run.completeness == "assumed" else run.completeness,
         )
 
-    def count(self, results: Sequence[Graded], spans: Sequence[Span], *, exported: bool) -> None:
-        for graded in results:
+    def _count(self, evaluation: Evaluation, exported: bool) -> None:
+        spans = [*evaluation.sent, *(record for record in evaluation.records if type(record) is Span)]
+        for graded in evaluation.results:
             for callback in (
                 lambda graded, _spans: self.monitor.observe(graded, exported=exported),
                 *self._subscribers,
@@ -160,21 +135,19 @@ class Engine:
         except Exception as error:
             _diagnostics.fault("counting feedback", error)
 
-    def with_verdicts(self, spans: list[Span], results: Sequence[Graded]) -> list[Span]:
-        if not results:
-            return spans
-        try:
-            roots = {graded.run.span_id: graded for graded in results}
-            return [_verdicts.on_root(s, roots[s.span_id], self.contract) if s.span_id in roots else s for s in spans]
-        except Exception as error:
-            _diagnostics.fault("recording verdicts", error)
-            return spans
+    def _with_verdicts(self, root: Span, graded: Graded) -> Span:
+        return _verdicts.on_root(root, graded, self.contract)
+
+    def _failed(self, doing: str, error: Exception, runs: int = 0) -> None:
+        _diagnostics.fault(doing, error)
+        if runs:
+            self.monitor.dropped("internal_error", runs)
 
     def redacted(self, records: Sequence[Record], memory: Memory | None = None) -> list[Record]:
-        counts: Counter[str] = Counter()
-        clean = self.filter.records(records, memory, counts)
-        if counts:
-            self.monitor.redacted(counts)
+        clean = super().redacted(records, memory)
+        if self.removed:
+            self.monitor.redacted(self.removed)
+            self.removed = Counter()
         return clean
 
     def tick(self, *, bypassed: bool = False) -> None:

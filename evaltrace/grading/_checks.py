@@ -19,6 +19,7 @@ Part = Literal["arguments", "result", "output"]
 
 # Facts about content that every contract needs, recorded beside the checks.
 BARE = "bare"  # On a step: its only argument was recorded without a name.
+KEY = "key"  # On a step: the digest of its idempotency key. It is stored in an attribute of its own.
 KEYLESS = "keyless"  # On a step: its arguments held no idempotency key.
 UNRUN = "unrun"  # On a step: it failed before the tool was reached, as its arguments were not valid.
 LABEL = "label"  # On a step or run: which of the contract's labels its outcome or stop reason was.

@@ -1,50 +1,27 @@
 """A contract's rubric, compiled once and applied to runs."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
 
 from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Rule
 from evaltrace.grading._edges import declared_edges, edges
 from evaltrace.grading._recording import Recorder
-from evaltrace.grading._rules import _approval, _effects, _order, _python, _results, _retry, _sequence
-from evaltrace.grading._rules._input import RuleCheck, RuleInput
+from evaltrace.grading._rules import RULE_KINDS
+from evaltrace.grading._rules._approval import digest_of
+from evaltrace.grading._rules._input import RuleInput
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import conversations, joined, unseen
 from evaltrace.run import Graded, Run, Step, Verdict
 
-_KINDS: dict[str, Callable[[Any, Contract], RuleCheck]] = {
-    "declared": _order.declared,
-    "never": _order.never,
-    "require": _order.require,
-    "before": _order.before,
-    "after": _order.after,
-    "sequence": _sequence.sequence,
-    "budget": _results.budget,
-    "retry": _retry.retry,
-    "approval": _approval.approval,
-    "idempotent": _effects.idempotent,
-    "evidence": _results.evidence,
-    "terminates": _results.terminates,
-    "recovers": _effects.recovers,
-    "schema": _results.schema,
-    "no_sensitive": _results.no_sensitive,
-}
 
-
-def _compile(rule: Rule, contract: Contract) -> RuleCheck:
-    if rule.python:
-        return _python.python(rule.python, contract, rule.scope)
-    return _KINDS[rule.kind](rule.body, contract)
-
-
-def _rule_input(run: Run, parts: tuple[Run, ...], unseen: str | None = None, more: bool = False) -> RuleInput:
+def _rule_input(
+    run: Run, parts: tuple[Run, ...], scope: str = "run", unseen: str | None = None, more: bool = False
+) -> RuleInput:
     gap = unseen or ((run.gap or "a step is missing") if run.completeness == "incomplete" else None)
     unfinished = "the run is paused" if run.status == "pending" else "the conversation may go on" if more else None
-    return RuleInput(run, parts, gap, unfinished)
+    return RuleInput(run, parts, gap, unfinished, scope, unseen is not None)
 
 
 class Grader:
@@ -53,8 +30,9 @@ class Grader:
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
         rubric = contract.rubric
-        self._judges = [
-            (rule_id, _compile(rule, contract), rule.scope == "session") for rule_id, rule in rubric.items()
+        self._checks = [
+            (rule_id, RULE_KINDS[rule.kind].compile(rule.body, contract), rule.scope == "session")
+            for rule_id, rule in rubric.items()
         ]
         self._declared = declared_edges(contract.graph)
         self._forbidden = {rule_id: Matcher(rule.never, contract) for rule_id, rule in rubric.items() if rule.never}
@@ -66,15 +44,16 @@ class Grader:
         """`earlier` are all the runs before this one in its conversation, if known. `more`: others may follow."""
         shown = _rule_input(run, (run,))
         if not self.has_session_rules:
-            rules = {rule_id: judge(shown) for rule_id, judge, _ in self._judges}
+            rules = {rule_id: check(shown) for rule_id, check, _ in self._checks}
         else:
             parts, missing = (*(earlier or ()), run), unseen(run, earlier)
-            session = _rule_input(joined(parts), parts, missing, more)
+            session = _rule_input(joined(parts), parts, "session", missing, more)
             rules = {}
-            for rule_id, judge, wide in self._judges:
-                found = judge(session if wide else shown)
+            for rule_id, check, wide in self._checks:
+                found = check(session if wide else shown)
                 rules[rule_id] = Verdict("not_run", missing) if wide and missing and found.verdict != "fail" else found
-        return Graded(run=run, rules=rules, edges=edges(run, self._declared))
+            shown.notes.update(session.notes)
+        return Graded(run=run, rules=rules, edges=edges(run, self._declared), _notes=shown.notes)
 
     def grade_all(self, runs: Iterable[Run]) -> Iterator[Graded]:
         """With session rules, the runs of a conversation come out together, in order of time."""
@@ -100,7 +79,7 @@ class Grader:
 
         def light(step: Step) -> Step:
             checks, key = self._recorder.step(step)
-            checks, digest = {**checks, **step.checks}, _approval.digest_of(step)
+            checks, digest = {**checks, **step.checks}, digest_of(step)
             return structs.replace(step, arguments=None, result=None, digest=digest, idempotency_key=key, checks=checks)
 
         checks = {**self._recorder.output(run), **run.checks}

@@ -1,13 +1,13 @@
 """What a contract's rules need to know about content, worked out while the content is still there."""
 
+from collections.abc import Callable
+
 from evaltrace._content import MARKER
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._graph import STATUSES
-from evaltrace.grading._checks import KEYLESS, LABEL, YES, Check, Sensitive
+from evaltrace.grading._checks import KEY, LABEL
 from evaltrace.grading._matching import check_key
-from evaltrace.grading._rules._effects import NO_EFFECT, key_in_arguments
-from evaltrace.grading._rules._python import Function
-from evaltrace.grading._rules._results import schema_checks, schema_steps
+from evaltrace.grading._rules import RULE_KINDS
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Graded, Run, Step
 
@@ -17,8 +17,7 @@ def contract_labels(contract: Contract) -> set[str]:
     labels = {edge.when for edge in contract.graph.edges} - set(STATUSES)
     for rule in contract.rubric.values():
         labels.update(label for _, selector in rule.selectors() for label in selector.outcome)
-        labels.update(rule.terminates.reasons if rule.terminates else ())
-        labels.update(NO_EFFECT if rule.idempotent or rule.recovers else ())
+        labels.update(RULE_KINDS[rule.kind].labels(rule.body))
     return labels
 
 
@@ -41,47 +40,24 @@ class Labels:
 
 class Recorder:
     def __init__(self, contract: Contract) -> None:
-        self._contract, self._labels = contract, Labels(contract)
-        self._on_steps: list[tuple[Matcher, Check]] = []
-        self._on_output: list[Check] = []
-        self._keyed: list[Matcher] = []
-        self._functions: dict[str, tuple[Function, str]] = {}
-        for rule_id, rule in contract.rubric.items():
-            matchers = [Matcher(selector, contract) for _, selector in rule.selectors()]
-            self._on_steps += [(matcher, check) for matcher in matchers for check in matcher.checks]
-            self._keyed += matchers if rule.idempotent else []
-            if rule.json_schema:
-                checks, steps = schema_checks(rule.json_schema), schema_steps(rule.json_schema, contract)
-                self._on_steps += [(steps, check) for check in checks if check.part != "output"]
-                self._on_output += [check for check in checks if check.part == "output"]
-            if rule.python:
-                self._functions[rule_id] = Function(rule.python, contract), rule.scope
-        self._sensitive = Sensitive(contract) if any(rule.no_sensitive for rule in contract.rubric.values()) else None
-        self.reads_steps = bool(self._on_steps or self._keyed)
+        self._labels = Labels(contract)
+        rules = contract.rubric.values()
+        notes = [record(rule.body, contract) for rule in rules if (record := RULE_KINDS[rule.kind].record)]
+        matchers = [Matcher(selector, contract) for rule in rules for _, selector in rule.selectors()]
+        self._on_step: list[Callable[[Step], dict[str, str]]] = [one.notes for one in matchers if one.checks]
+        self._on_step += [one.on_step for one in notes if one.on_step]
+        self._on_run = [one.on_run for one in notes if one.on_run]
+        self.reads_steps = bool(self._on_step)
 
     def step(self, step: Step) -> tuple[dict[str, str], str | None]:
-        """The results of the checks on a step, and the digest of an idempotency key among its arguments."""
+        """The results of the checks on a step, and the digest of its idempotency key."""
         found = self._labels.record(step.outcome)
-        for matcher, check in self._on_steps:
-            if matcher.names(step.name, step.kind) and (word := check.on(getattr(step, check.part), step.checks)):
-                found[check.key] = word
-        key = step.idempotency_key
-        if key is None and any(matcher.names(step.name, step.kind) for matcher in self._keyed):
-            key = key_in_arguments(step.name, step.arguments, self._contract)
-            if key == "":
-                found[KEYLESS] = YES
-        return found, key or None
+        for note in self._on_step:
+            found |= note(step)
+        return found, found.pop(KEY, step.idempotency_key) or None
 
     def output(self, run: Run) -> dict[str, str]:
-        found = {check.key: word for check in self._on_output if (word := check.on(run.output, run.checks))}
-        if self._sensitive and (word := self._sensitive.on(run)):
-            found[self._sensitive.key] = word
-        return found
+        return {key: word for note in self._on_run for key, word in note(run).items()}
 
     def run(self, graded: Graded) -> dict[str, str]:
-        run = graded.run
-        found = self.output(run) | self._labels.record(run.stop_reason)
-        for rule_id, (function, scope) in self._functions.items():
-            if rule_id in graded.rules:
-                found[function.key(run, scope)] = graded.rules[rule_id].verdict
-        return found
+        return self.output(graded.run) | self._labels.record(graded.run.stop_reason) | dict(graded._notes)

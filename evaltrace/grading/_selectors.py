@@ -58,6 +58,13 @@ class Matcher:
             return False
         return all(check.part == "arguments" and check.on(arguments, {}) != NO for check in self.checks)
 
+    def notes(self, step: Step, checks: Sequence[Check] | None = None) -> dict[str, str]:
+        """The results of checks on a step's content, if it could match. By default the checks are the selector's."""
+        if not self.names(step.name, step.kind):
+            return {}
+        words = ((check.key, check.on(getattr(step, check.part), step.checks)) for check in checks or self.checks)
+        return {key: word for key, word in words if word}
+
     def _details(self, step: Step) -> bool | None:
         answers: list[bool | None] = []
         if self._outcomes:

@@ -4,7 +4,8 @@ from support import shared
 
 from evaltrace._digest import digest
 from evaltrace.grading import Grader
-from evaltrace.grading._sessions import MAX_RUNS, Sessions
+from evaltrace.grading._live_sessions import LiveSessions
+from evaltrace.grading._sessions import MAX_RUNS
 from evaltrace.ingest._assembly._assemble import assemble
 
 BEFORE = {"before": {"first": "look", "then": "pay"}, "scope": "session"}
@@ -23,7 +24,7 @@ def from_file(rule, *runs, content="none"):
 
 
 def live(rule, *runs, sessions=None):
-    contract, sessions = contract_of(rule), sessions or Sessions()
+    contract, sessions = contract_of(rule), sessions or LiveSessions()
     grader = Grader(contract)
     return [sessions.grade(grader, *assemble(spans, contract)).rules["rule"].verdict for spans in turns(*runs)]
 
@@ -77,8 +78,8 @@ def test_what_is_still_owed_fails_only_once_the_conversation_is_over():
 
 def test_a_forgotten_conversation_is_not_judged_as_a_new_one():
     runs = [turn(look), turn(look, session="t"), turn(look, session="u"), turn(pay)]
-    assert live(BEFORE, *runs, sessions=Sessions(max_conversations=2))[-1] == "not_run"
-    assert live(BEFORE, *runs, sessions=Sessions(max_bytes=4000))[-1] == "not_run"
+    assert live(BEFORE, *runs, sessions=LiveSessions(max_conversations=2))[-1] == "not_run"
+    assert live(BEFORE, *runs, sessions=LiveSessions(max_bytes=4000))[-1] == "not_run"
     assert live(BEFORE, *runs)[-1] == "pass"
 
 

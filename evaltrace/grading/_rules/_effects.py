@@ -4,8 +4,9 @@ from evaltrace._content import MARKER, parse, text_of
 from evaltrace._digest import digest, is_digest
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Recovers, Selector
-from evaltrace.grading._checks import KEYLESS, UNRUN
+from evaltrace.grading._checks import KEY, KEYLESS, UNRUN, YES
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
+from evaltrace.grading._rules._kind import Notes, RuleKind
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Run, Step, Verdict
 
@@ -28,7 +29,7 @@ def idempotent(selector: Selector, contract: Contract) -> RuleCheck:
     effect = Matcher(selector, contract)
     idle = Verdict("not_applicable", f"no {effect.text} ran")
 
-    def judge(shown: RuleInput) -> Verdict:
+    def rule_check(shown: RuleInput) -> Verdict:
         steps, unsure = effect.find(shown.run.steps)
         steps = [step for step in steps if UNRUN not in step.checks]
         done: dict[tuple[str, str], Step] = {}
@@ -50,7 +51,19 @@ def idempotent(selector: Selector, contract: Contract) -> RuleCheck:
             return unreadable(unsure, "idempotency key")
         return unless_gap(shown, verdict("pass", "each effect had a key of its own", steps) if steps else idle)
 
-    return judge
+    return rule_check
+
+
+def _record_key(selector: Selector, contract: Contract) -> Notes:
+    effect = Matcher(selector, contract)
+
+    def on_step(step: Step) -> dict[str, str]:
+        if step.idempotency_key is not None or not effect.names(step.name, step.kind):
+            return {}
+        key = key_in_arguments(step.name, step.arguments, contract)
+        return {} if key is None else {KEY: key} if key else {KEYLESS: YES}
+
+    return Notes(on_step)
 
 
 def _lasting_failures(run: Run) -> list[Step]:
@@ -82,7 +95,7 @@ def recovers(rule: Recovers, contract: Contract) -> RuleCheck:
     failure = Matcher(rule.failure, contract, ("error",)) if rule.failure else None
     idle = Verdict("not_applicable", "no failure followed an effect")
 
-    def judge(shown: RuleInput) -> Verdict:
+    def rule_check(shown: RuleInput) -> Verdict:
         run = shown.run
         failures, unsure = failure.find(run.steps) if failure else (_lasting_failures(run), [])
         crashed = run.status == "error" and not failure
@@ -101,4 +114,8 @@ def recovers(rule: Recovers, contract: Contract) -> RuleCheck:
             return unreadable(unsure + maybe_effects)
         return unless_gap(shown, verdict("pass", "each effect was compensated", effects) if effects else idle)
 
-    return judge
+    return rule_check
+
+
+IDEMPOTENT = RuleKind(key="idempotent", compile=idempotent, record=_record_key, labels=lambda _rule: NO_EFFECT)
+RECOVERS = RuleKind(key="recovers", compile=recovers, labels=lambda _rule: NO_EFFECT)

@@ -7,15 +7,19 @@ from msgspec import Struct
 from evaltrace.run import Result, Run, Step, Verdict
 
 MAX_SPANS = 50
+NO_OUTPUT = Verdict("needs_review", "the output is missing or redacted")
 
 
-class RuleInput(Struct, frozen=True, gc=False):
+class RuleInput(Struct, frozen=True):
     """For a session rule, `run` is the conversation so far as one run, and `parts` are its runs."""
 
     run: Run
     parts: tuple[Run, ...]
     gap: str | None  # Why steps may be missing.
     unfinished: str | None  # Why more steps may yet come.
+    scope: str = "run"
+    unseen: bool = False  # Some of the conversation is not here, so only a failure will stand.
+    notes: dict[str, str] = {}  # A rule may leave words here. They come back in the `checks` of the saved run.
 
 
 RuleCheck = Callable[[RuleInput], Verdict]
@@ -43,3 +47,7 @@ def unmet(shown: RuleInput, reason: str, steps: Iterable[Step] = ()) -> Verdict:
     if shown.unfinished:
         return unless_gap(shown, verdict("not_run", f"{reason} so far, and {shown.unfinished}", steps))
     return unless_gap(shown, verdict("fail", reason, steps))
+
+
+def at_root(found: Verdict, run: Run) -> Verdict:
+    return Verdict(found.verdict, found.reason, (run.span_id,) if run.span_id else ())

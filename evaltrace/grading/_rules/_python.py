@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,7 @@ from evaltrace._errors import ContractError
 from evaltrace.contract._contract import Contract
 from evaltrace.grading._matching import check_key
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap
+from evaltrace.grading._rules._kind import RuleKind
 from evaltrace.run import Result, Run, Step, Verdict
 
 _RESULTS = get_args(Result)
@@ -94,11 +95,12 @@ class Function:
             source = inspect.getsource(inspect.getmodule(self._call) or self._call)
         self._version = check_key(target, source)
 
-    def key(self, run: Run, scope: str) -> str:
-        """A recorded verdict holds for this code and this path only."""
-        return check_key(self._version, scope, [(step.id, step.status) for step in run.steps])
+    def key(self, runs: Sequence[Run], scope: str) -> str:
+        """A recorded verdict holds for this code and these steps only."""
+        return check_key(self._version, scope, *([(step.id, step.status) for step in run.steps] for run in runs))
 
-    def __call__(self, run: Run) -> Verdict:
+    def __call__(self, run: Run) -> Verdict | str:
+        """The verdict, or the name of content that the function read and that is not there."""
         steps = tuple(_WatchedStep(**structs.asdict(step)) for step in run.steps)
         watched, withheld = _WatchedRun(**structs.asdict(structs.replace(run, steps=steps))), list[str]()
         token = _withheld.set(withheld)
@@ -108,20 +110,36 @@ class Function:
             found = Verdict("needs_review", f"{self.target} raised {type(error).__name__}")
         finally:
             _withheld.reset(token)
-        if withheld:
-            return Verdict("needs_review", f"{self.target} read `{withheld[0]}`, which is missing or redacted")
-        return found
+        return withheld[0] if withheld else found
 
 
-def python(target: str, contract: Contract, scope: str = "run") -> RuleCheck:
+def python(target: str, contract: Contract) -> RuleCheck:
     function = Function(target, contract)
 
-    def judge(shown: RuleInput) -> Verdict:
-        last = shown.parts[-1]
-        recorded = last.checks.get(function.key(last, scope)) if last.checks else None
-        if recorded in _RESULTS:
-            return _read((recorded, f"{target} said so when the run was recorded"), target)
+    def recorded(word: str | None) -> Verdict | None:
+        return _read((word, f"{target} said so when the run was recorded"), target) if word in _RESULTS else None
+
+    def called(shown: RuleInput) -> Verdict:
         found = function(shown.run)
+        if isinstance(found, str):
+            # Release 0.1 recorded a verdict on a conversation under its last run alone.
+            older = (
+                shown.parts[-1].checks.get(function.key(shown.parts[-1:], "session"))
+                if shown.scope == "session"
+                else None
+            )
+            unread = Verdict("needs_review", f"{target} read `{found}`, which is missing or redacted")
+            return (older != "not_run" and recorded(older)) or unread
         return found if found.verdict in ("fail", "needs_review") else unless_gap(shown, found)
 
-    return judge
+    def rule_check(shown: RuleInput) -> Verdict:
+        key = function.key(shown.parts, "conversation" if shown.scope == "session" else "run")
+        found = recorded(shown.parts[-1].checks.get(key)) or called(shown)
+        if found.verdict == "fail" or not shown.unseen:
+            shown.notes[key] = found.verdict
+        return found
+
+    return rule_check
+
+
+PYTHON = RuleKind(key="python", compile=python)

@@ -7,11 +7,14 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from evaltrace._content import MARKER, is_clean, parse, text_of
 from evaltrace._digest import canonical
+from evaltrace._text import plural
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Retry
 from evaltrace.grading._rules._approval import digest_of
+from evaltrace.grading._rules._edits import MAX_ADDED_STEPS, as_failed, changed, inserted
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, verdict
-from evaltrace.run import Step, Verdict
+from evaltrace.grading._rules._kind import Mutants, RuleKind
+from evaltrace.run import Run, Step, Verdict
 
 
 def _identities(calls: list[Step]) -> Sequence[Hashable | None]:
@@ -93,7 +96,7 @@ def _findings(
 def retry(rule: Retry, contract: Contract) -> RuleCheck:
     idle, passed = Verdict("pass", "no step failed"), Verdict("pass", "no failed call was repeated beyond the rule")
 
-    def judge(shown: RuleInput) -> Verdict:
+    def rule_check(shown: RuleInput) -> Verdict:
         failed = {step.name: None for step in shown.run.steps if step.status == "error"}
         if not failed:
             return unless_gap(shown, idle)
@@ -115,4 +118,15 @@ def retry(rule: Retry, contract: Contract) -> RuleCheck:
                     break
         return doubt or unless_gap(shown, passed)
 
-    return judge
+    return rule_check
+
+
+def blind_retry(run: Run, contract: Contract) -> Mutants:
+    allowed = max((rule.retry.max or 0 for rule in contract.rubric.values() if rule.retry), default=4)
+    times = min(allowed + 1, MAX_ADDED_STEPS)
+    for step in {step.name: step for step in run.steps if step.ran and step.kind == "tool"}.values():
+        broken = inserted(changed(run, as_failed(step)), step, [as_failed(step)] * times)
+        yield f"fail {step.name} and retry it unchanged {plural(times, 'time')}", broken
+
+
+RETRY = RuleKind(key="retry", compile=retry, mutate=blind_retry)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from evaltrace.contract._contract import Contract
 from evaltrace.contract._rules import Sequence
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
+from evaltrace.grading._rules._kind import RuleKind
 from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Step, Verdict
 
@@ -86,7 +87,7 @@ def sequence(rule: Sequence, contract: Contract) -> RuleCheck:
     passed = Verdict("pass", f"the steps match the list ({rule.match})")
     extras_allowed = rule.match in ("in_order", "any_order")
 
-    def judge(shown: RuleInput) -> Verdict:
+    def rule_check(shown: RuleInput) -> Verdict:
         steps = [step for step in shown.run.steps if step.status in statuses]
         if among:
             steps, unsure = among.find(shown.run.steps)
@@ -106,4 +107,7 @@ def sequence(rule: Sequence, contract: Contract) -> RuleCheck:
         failed = verdict("fail", reason, [step])
         return failed if rule.match == "subset" or len(steps) > len(expected) else unless_gap(shown, failed)
 
-    return judge
+    return rule_check
+
+
+SEQUENCE = RuleKind(key="sequence", compile=sequence, needed=(("steps",),))

@@ -117,9 +117,9 @@ class Worker:
         group.held_since = self._tracker.progress = time.monotonic()
         try:
             self._engine.filter.learn(group.unseen(), group.memory)
-            spans = self._engine.annotated(record for record in early if isinstance(record, Span))
-            group.sent += spans
-            self._release(group, [*spans, *(record for record in early if isinstance(record, Log))])
+            early = self._engine.annotated(early)
+            group.sent += [record for record in early if type(record) is Span]
+            self._ready += self._engine.redacted(self._prepared(group, early), group.memory)
         except Exception as error:
             self._failed("exporting spans", error, len(early))
 
@@ -149,29 +149,31 @@ class Worker:
 
     def _process(self, group: OpenRun, records: list[Record], sent: list[Span]) -> None:
         engine = self._engine
-        spans = engine.annotated(self._with_labels(group, [r for r in records if isinstance(r, Span)]))
-        results = engine.graded([*sent, *spans], local=True) if spans or sent else []
-        roots = {graded.run.span_id for graded in results}
+        evaluation = engine.evaluate(self._with_labels(group, records), sent=sent, local=True)
+        spans = [record for record in evaluation.records if type(record) is Span]
+        roots = {graded.run.span_id for graded in evaluation.results}
         sampled = all(span.flags & SAMPLED for span in spans if span.span_id in roots or not roots)
-        keep_all = not sampled and any(map(_went_wrong, results)) and self._may_export_failure()
-        engine.count(results, [*sent, *spans], exported=sampled or keep_all)
+        keep_all = not sampled and any(map(_went_wrong, evaluation.results)) and self._may_export_failure()
 
         logs = [record for record in records if isinstance(record, Log)]
-        chosen = [span for span in spans if keep_all or span.flags & SAMPLED]
-        if logs and len(chosen) < len(spans):
+        kept = [span for span in spans if keep_all or span.flags & SAMPLED]
+        if logs and len(kept) < len(spans):
             engine.filter.records(spans, group.memory)  # Only to learn the values that the logs must not repeat.
         if keep_all:
-            chosen = [replace(span, flags=span.flags | SAMPLED) for span in chosen]
+            kept = [replace(span, flags=span.flags | SAMPLED) for span in kept]
         if group.open or group.unexported:
             engine.filter.learn(group.unseen(content=bool(group.open)), group.memory)
-        self._release(group, [*engine.with_verdicts(chosen, results), *logs])
+        chosen = self._prepared(group, [*kept, *logs])
+        self._ready += engine.release(evaluation, group.memory, chosen=chosen, exported=sampled or keep_all)
         if group.above and group.memory:
             group.above.memory.absorb(group.memory)
 
     @staticmethod
-    def _with_labels(group: OpenRun, spans: list[Span]) -> list[Span]:
-        root = f"{group.root_id:016x}"
-        for index, span in enumerate(spans):
+    def _with_labels(group: OpenRun, records: list[Record]) -> list[Record]:
+        root, labelled = f"{group.root_id:016x}", list(records)
+        for index, span in enumerate(records):
+            if not isinstance(span, Span):
+                continue
             added = {}
             if span.span_id == root:
                 added = group.attributes | {key: list(ids) for key, ids in group.ids.copy().items()}
@@ -179,8 +181,8 @@ class Worker:
                 added[_names.INCOMPLETE] = group.lost
             if added or (span.span_id == root and group.events):
                 events = (*span.events, *group.events) if span.span_id == root else span.events
-                spans[index] = replace(span, attributes=span.attributes | added, events=events)
-        return spans
+                labelled[index] = replace(span, attributes=span.attributes | added, events=events)
+        return labelled
 
     def _may_export_failure(self) -> bool:
         now = time.monotonic()
@@ -190,12 +192,12 @@ class Worker:
         self._allowance -= allowed
         return allowed
 
-    def _release(self, group: OpenRun, records: list[Record]) -> None:
+    def _prepared(self, group: OpenRun, records: list[Record]) -> list[Record]:
         if records:
             if self._reporter:
                 self._reporter(records)
             self._learn_from_open_roots(group)
-            self._ready += self._engine.redacted(records, group.memory)
+        return records
 
     def _learn_from_open_roots(self, group: OpenRun) -> None:
         """A designated field may be on the run's root, or on the request above it, which have yet to end."""

@@ -1,0 +1,125 @@
+"""The stages, in their one order: annotate, assemble and grade in `evaluate`; count, record and redact in `release`."""
+
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from evaltrace import _names
+from evaltrace._records import Record, Span
+from evaltrace.contract import Contract
+from evaltrace.grading._grader import Grader
+from evaltrace.ingest._assembly._annotate import annotate, annotate_run
+from evaltrace.ingest._assembly._assemble import assemble
+from evaltrace.redaction import Filter
+from evaltrace.redaction._memory import Memory
+from evaltrace.run import Graded, Run
+
+_SPOOL_BYTES = 32 << 20
+
+
+class Evaluation(Struct, frozen=True):
+    """The verdicts on a trace, which is still raw."""
+
+    records: list[Record]  # Annotated, and yet to be released.
+    results: list[Graded]
+    sent: Sequence[Span] = ()  # Released before the run ended.
+
+
+class Pipeline:
+    """By itself it serves recorded traces, where a fault stops the work. `Engine` adds what live ones need."""
+
+    def __init__(self, contract: Contract, redactor: Filter | None = None) -> None:
+        self.contract, self.grader = contract, Grader(contract)
+        self.filter = redactor or Filter(contract.redaction)
+        self.removed: Counter[str] = Counter()
+
+    def evaluate(self, records: Iterable[Record], *, sent: Sequence[Span] = (), local: bool = False) -> Evaluation:
+        """Takes one trace. `local`: this process saw every span start, so it can vouch that none is missing."""
+        annotated = self.annotated(records)
+        try:
+            results = [self._grade(run, local) for run in self._runs([*sent, *annotated])]
+        except Exception as error:
+            self._failed("grading", error, runs=1)
+            results = []
+        return Evaluation(annotated, results, sent)
+
+    def evaluate_all(self, traces: Iterable[Sequence[Record]]) -> Iterator[Evaluation]:
+        """For traces that are all there. Any may hold the start of a conversation, so for session rules they wait."""
+        if not self.grader.has_session_rules:
+            yield from map(self.evaluate, traces)
+            return
+        starts: list[int] = []
+        verdicts: dict[str, list[int]] = {}
+        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+
+            def put(value: object) -> int:
+                start = spool.tell()
+                pickle.dump(value, spool)
+                return start
+
+            def runs() -> Iterator[Run]:
+                for records in map(self.annotated, traces):
+                    starts.append(put(records))
+                    yield from self._runs(records)
+
+            for graded in self.grader.grade_all(runs()):
+                verdicts.setdefault(graded.run.trace_id, []).append(put(graded))
+            for start in starts:
+                spool.seek(start)
+                records, results = pickle.load(spool), []
+                for place in verdicts.pop(records[0].trace_id, ()):
+                    spool.seek(place)
+                    results.append(pickle.load(spool))
+                yield Evaluation(records, results)
+
+    def release(
+        self, evaluation: Evaluation, memory: Memory | None = None, *, chosen: Sequence[Record] | None = None,
+        exported: bool = True,
+    ) -> list[Record]:  # fmt: skip
+        """The records as they may leave, or the `chosen` ones among them. `exported`: the runs' roots will leave."""
+        self._count(evaluation, exported)
+        records = evaluation.records if chosen is None else chosen
+        try:
+            roots = {graded.run.span_id: graded for graded in evaluation.results}
+            records = [
+                self._with_verdicts(one, roots[one.span_id]) if one.span_id in roots and type(one) is Span else one
+                for one in records
+            ]
+        except Exception as error:
+            self._failed("recording verdicts", error)
+        return self.redacted(records, memory)
+
+    def annotated(self, records: Iterable[Record]) -> list[Record]:
+        """Records on each span what grading needs of its content, while that is still there."""
+        result: list[Record] = []
+        for record in records:
+            try:
+                added = annotate(record, self.contract) if type(record) is Span else None
+            except Exception as error:
+                self._failed("reading a span", error)
+                added = {_names.CONTENT_MISSING: True}
+            result.append(replace(record, attributes=record.attributes | added) if added else record)
+        return result
+
+    def redacted(self, records: Sequence[Record], memory: Memory | None = None) -> list[Record]:
+        return self.filter.records(records, memory, self.removed) if records else []
+
+    def _runs(self, records: Iterable[Record]) -> list[Run]:
+        spans = [record for record in records if type(record) is Span]
+        return assemble(spans, self.contract) if spans else []
+
+    def _grade(self, run: Run, local: bool) -> Graded:
+        return self.grader.grade(run)
+
+    def _count(self, evaluation: Evaluation, exported: bool) -> None:
+        """Recorded runs were counted when they ran."""
+
+    def _with_verdicts(self, root: Span, graded: Graded) -> Span:
+        return replace(root, attributes=root.attributes | annotate_run(graded, self.contract))
+
+    def _failed(self, doing: str, error: Exception, runs: int = 0) -> None:
+        raise error
