@@ -147,3 +147,12 @@ def test_losing_any_span_above_a_call_makes_the_run_incomplete(name):
         # The outer of two wrappers holds nothing that the inner lacks.
         harmless = not lost.parent_id and runs[0].tokens == whole.tokens
         assert runs[0].completeness == "incomplete" or harmless, lost.name
+
+
+def test_the_vercel_ai_sdk_shows_its_calls():
+    (graded,) = grade_file(shared("data/stacks/vercel_ai.jsonl.gz"), load(shared("contracts/stacks.yaml")))
+    assert [(step.name, step.status) for step in graded.run.steps] == [
+        ("lookup_customer", "ok"), ("policy_lookup", "error"), ("policy_lookup", "ok"), ("issue_refund", "ok"),
+    ]  # fmt: skip
+    assert [rule.verdict for rule in graded.rules.values()] == ["fail", "fail"]
+    assert (graded.run.input_tokens, graded.run.output_tokens) == (500, 50)

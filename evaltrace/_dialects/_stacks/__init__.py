@@ -10,6 +10,7 @@ from evaltrace._dialects._stacks import (
     _openllmetry,
     _pydantic_ai,
     _strands,
+    _vercel,
 )
 
 # Where two have an answer for one span, the earlier one's is taken.
@@ -23,4 +24,5 @@ DIALECTS = (
     _openllmetry.DIALECT,
     _openai_agents.DIALECT,
     _strands.DIALECT,
+    _vercel.DIALECT,
 )

@@ -14,7 +14,7 @@ DIALECT = Dialect(
     namespaces=(
         "gen_ai.", "mcp.", "db.query.result", "db.query.embeddings",
         # Of stacks whose spans we filter, and do not read.
-        "ai.", "langfuse.", "langsmith.", "mlflow.", "crewai.", "braintrust.", "lk.", "haystack.",
+        "langfuse.", "langsmith.", "mlflow.", "crewai.", "braintrust.", "lk.", "haystack.",
     ),
-    content_events=("gen_ai.", "db.query.", "db.search.", "ai."),
+    content_events=("gen_ai.", "db.query.", "db.search."),
 )  # fmt: skip

@@ -1,0 +1,30 @@
+"""The Vercel AI SDK, with `experimental_telemetry`."""
+
+from evaltrace._dialects._dialect import Dialect, Role
+
+_FUNCTIONS = {"generateText": "doGenerate", "streamText": "doStream", "generateObject": "doGenerate",
+              "streamObject": "doStream"}  # fmt: skip
+_KINDS: dict[str, Role] = {
+    "ai.toolCall": "tool",
+    "ai.embed.doEmbed": "model",
+    "ai.embedMany.doEmbed": "model",
+    **{f"ai.{function}": "agent" for function in _FUNCTIONS},
+    **{f"ai.{function}.{request}": "model" for function, request in _FUNCTIONS.items()},
+}
+
+DIALECT = Dialect(
+    kind_key="ai.operationId",
+    kinds=_KINDS,
+    tool_name=("ai.toolCall.name",),
+    call_id=("ai.toolCall.id",),
+    session=("ai.telemetry.metadata.sessionId",),
+    model=("ai.model.id",),
+    input_tokens=("ai.usage.inputTokens", "ai.usage.promptTokens"),
+    output_tokens=("ai.usage.outputTokens", "ai.usage.completionTokens"),
+    arguments=("ai.toolCall.args",),
+    result=("ai.toolCall.result",),
+    input=("ai.prompt.messages", "ai.prompt"),
+    output=("ai.response.text", "ai.response.object"),
+    namespaces=("ai.",),
+    content_events=("ai.",),
+)
