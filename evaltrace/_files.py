@@ -123,3 +123,12 @@ def sha256(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise file_error(path, error) from None
+
+
+def refuse_to_overwrite(inputs: Iterable[StrPath], outputs: Iterable[StrPath | None]) -> None:
+    taken = {Path(path).resolve() for path in inputs}
+    for output in filter(None, outputs):
+        path = Path(output).resolve()
+        if path in taken and not path.is_char_device():
+            raise InputError("this is already an input or an output.", "Give the report a name of its own.", output)
+        taken.add(path)

@@ -121,3 +121,13 @@ def serving(service: Service, contract: ContractLike, otlp: str | None, **option
         finally:
             service.shutdown()
             evaltrace.shutdown()
+
+
+def banner(service: Service, build: str, rate: float, destinations: list[str]) -> Iterator[str]:
+    yield f"ShopFlow (scripted, {build} build): {rate:g} simulated conversations a second."
+    yield f"  metrics   {service.url}/metrics"
+    yield f"  traces    {'; '.join(destinations) or 'not exported (see --otlp)'}"
+    yield f"  incident  curl -X POST {service.url}/incidents/NAME    (-X DELETE ends it)"
+    for name, effect in INCIDENTS.items():
+        yield f"    {name:<17} {effect}{'  [active]' if name in service.incidents else ''}"
+    yield "Press Ctrl-C to stop."

@@ -3,11 +3,12 @@
 import functools
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from evaltrace._harness._agent import Caller, accepted_parameters
+from evaltrace._harness._agent import Caller, accepted_parameters, import_callable
 from evaltrace._harness._outputs import CheckedOutput
+from evaltrace.contract import Contract
 
 PARAMETERS = ("input", "output", "expected", "context", "case", "run")
 BUILT_IN = ("correct", "exact_match", "f1", "recall_at_k", "nothing_prohibited")
@@ -40,3 +41,9 @@ class Score:
                 checked.scores[str(name)] = float(value)
                 checked.misses.extend([f"the score {name} is false"] if is_bool and not value else [])
         return checked
+
+
+def load_scores(contract: Contract, extra: Sequence[str]) -> list[Score]:
+    """The contract's scores and then these, each once."""
+    named = [*(contract.evaluation_dataset.scores if contract.evaluation_dataset else ()), *extra]
+    return [Score(import_callable(name, contract.folder)) for name in dict.fromkeys(named)]

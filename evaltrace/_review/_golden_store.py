@@ -5,7 +5,7 @@ import hmac
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -135,3 +135,16 @@ def _file_problems(folder: Path, recorded: dict[str, str]) -> list[str]:
         for name in sorted(found.keys() | recorded.keys())
         if found.get(name) != recorded.get(name)
     ]
+
+
+def describe(checked: list[CheckedGolden], contract: Contract) -> Iterator[str]:
+    """What `verify` found, a line for each golden run."""
+    if not checked:
+        yield f"There is no golden run in {golden_folder(contract)}."
+    signatures = {"valid": ", signed", "unchecked": f"; set {KEY_VARIABLE} to check its signature"}
+    for one in checked:
+        if one.problems or not one.record:
+            yield f"{one.name}: TAMPERED: {'; '.join(one.problems)}"
+        else:
+            approval = f"approved by {one.record.reviewer} on {one.record.promoted_at[:10]}"
+            yield f"{one.name}: intact, {approval}{signatures.get(one.signature, '')}"

@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
 from evaltrace._evidence._labels import RULE_PREFIX, labels_folder, question_version, rules_hash, to_csv
 from evaltrace._evidence._run_view import GroundTruth, sampled
 from evaltrace._files import file_name, write_atomically
 from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._results import read_judgments
 from evaltrace._review._store import Item, MachineVerdict, Question, Store
+from evaltrace._text import plural
 from evaltrace.contract import Contract
 from evaltrace.contract._evaluation import OVERALL
 from evaltrace.redaction import Filter
@@ -116,3 +120,22 @@ def publish(store: Store, contract: Contract) -> None:
     """Writes the store's answers where git, calibration and the gate find them."""
     if labels := store.labels():
         write_atomically(labels_file(store, contract), to_csv(labels))
+
+
+class Progress(Struct, frozen=True):
+    runs: int
+    waiting: int
+    store: str
+    labels: str
+
+    def __str__(self) -> str:
+        return f"{plural(self.runs, 'run')} in the queue, {self.waiting:,} waiting. Answers go to {self.labels}."
+
+    def to_json(self) -> dict[str, object]:
+        return {"schema": 1, **asdict(self)}
+
+
+def progress(store: Store, contract: Contract, reviewer: str | None) -> Progress:
+    queue = store.queue(reviewer)
+    waiting = sum(not answered for answered in queue.values())
+    return Progress(len(queue), waiting, str(store.path), str(labels_file(store, contract)))

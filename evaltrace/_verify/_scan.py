@@ -12,7 +12,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from evaltrace._errors import InputError
 from evaltrace._files import file_error
@@ -136,3 +136,21 @@ class SecretSearch:
         for chunk in chunks:
             self.bytes += len(chunk)
             yield chunk
+
+
+def scan(paths: Sequence[str], policy: Policy, *, ignoring: str | None = None) -> dict[str, Any]:
+    """The document that `evaltrace scan --json` prints."""
+    findings = SecretFindings()
+    search = SecretSearch(policy, findings, ignoring)
+    search.paths(paths)
+    undecided = findings.unsearched or not search.bytes
+    return {
+        "schema": 1,
+        "verdict": "fail" if findings.by_detector else "undecided" if undecided else "pass",
+        "policy_hash": policy.hash,
+        "files": search.files,
+        "bytes": search.bytes,
+        "by_detector": findings.by_detector,
+        "findings": findings.as_json(),
+        "unsearched": findings.unsearched,
+    }

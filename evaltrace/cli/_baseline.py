@@ -28,12 +28,11 @@ def command(
     """
     from evaltrace.monitors import _reference
     from evaltrace.monitors._drift import STABLE_RUNS
-    from evaltrace.monitors._labels import Labels
     from evaltrace.monitors._profile import run_count
-    from evaltrace.monitors._tally import profile_of
+    from evaltrace.monitors._recorded import variant_profile
 
     runs = graded_runs(files, contract)
-    profile = profile_of((graded for graded in runs if variant in (None, graded.run.variant)), Labels(contract))
+    profile = variant_profile(runs, contract, variant)
     if (count := run_count(profile)) < STABLE_RUNS:
         complain(f"Nothing was saved: a reference needs {STABLE_RUNS} runs or more, and there are {count}.")
         ctx.exit(UNDECIDED)

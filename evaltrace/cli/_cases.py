@@ -5,11 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evaltrace.cli._common import FAIL, PASS, UNDECIDED, contract_option, json_option, print_json, say
+from evaltrace.cli._common import (
+    FAIL,
+    PASS,
+    UNDECIDED,
+    contract_option,
+    json_option,
+    output_filter,
+    print_json,
+    say,
+    tell,
+)
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
-    from evaltrace.datasets._audit import Audit
 
 paths_argument = click.argument("paths", metavar="[CASES]...", nargs=-1)
 ledger_option = click.option(
@@ -52,37 +61,15 @@ def check(
     It fails when a reserved case is exposed, a case is kept too long, or one from production holds personal data.
     """
     from evaltrace.datasets._audit import audit, open_dataset
+    from evaltrace.report._cases import audit_report
 
     found = audit(open_dataset(contract, paths, ledger=ledger, prompts=prompts))
     recorded = 0 if dry_run else found.dataset.ledger.append(found.unrecorded)
     if as_json:
         print_json(found.document() | {"recorded": recorded})
     else:
-        _describe(found, recorded)
+        tell(audit_report(found, recorded))
     click.get_current_context().exit({"pass": PASS, "fail": FAIL}.get(found.verdict, UNDECIDED))
-
-
-def _describe(found: "Audit", recorded: int) -> None:
-    from evaltrace._text import plural
-
-    def counts(numbers: dict[str, int]) -> str:
-        return ", ".join(f"{number} {name}" for name, number in numbers.items()) or "none"
-
-    document = found.document()
-    say(f"{plural(document['cases'], 'case')} in {plural(len(found.dataset.files), 'file')}")
-    say(f"  {'strata':<12} {counts(document['strata'])}")
-    say(f"  {'methods':<12} {counts(document['methods'])}")
-    for split, summary in found.exposure.summary(found.dataset.cases).items():
-        say(f"  {split:<12} {summary}")
-    for failure in document["first_failures"]:
-        say(f"  {failure['case']} first failed on {failure['date']}: {failure['detail']}")
-    for finding in found.findings:
-        say(f"\n{finding.level}: " + finding.message.replace("\n", "\n  "))
-    if recorded:
-        say(f"\nAdded {plural(recorded, 'line')} to {found.dataset.ledger.path}. Commit it with the cases.")
-    problems = sum(finding.level == "problem" for finding in found.findings)
-    words = {"pass": "No problems.", "fail": f"{plural(problems, 'problem')}.", "not_run": "There are no cases."}
-    say(f"\n{words[found.verdict]}")
 
 
 @command.command()
@@ -119,8 +106,7 @@ def expose(
 @ledger_option
 def add(run_id: str, files: tuple[str, ...], contract: "Contract", to: str, ledger: str | None, **fields: Any) -> None:
     """Turn a failed production run into a regression case."""
-    from evaltrace.cli._common import output_filter
-    from evaltrace.cli._judge import runs_in_context
+    from evaltrace.cli._runs import runs_in_context
     from evaltrace.datasets._audit import open_ledger
     from evaltrace.datasets._regression import add_case, find_conversation, regression_case
 

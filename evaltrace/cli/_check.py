@@ -34,21 +34,11 @@ def command(contract: "Contract", as_json: bool, strict: bool) -> None:
 
     Exits 1 if there is an error, such as an unreachable node or a rule that cannot fire, and 2 if it does not load.
     """
-    from dataclasses import asdict
+    from evaltrace.report._check import check, check_report
 
-    from evaltrace._authoring._lint import lint
-    from evaltrace.grading._grader import Grader
-    from evaltrace.release._readiness import readiness
-    from evaltrace.report._check import check_report, undecidable
-
-    Grader(contract)  # Loads each `python` rule.
-    ready = readiness(contract)
-    flaws = [*lint(contract), *undecidable(ready)]
-    failed = any(flaw.severity == "error" for flaw in flaws) or (strict and (flaws or ready.missing))
-    verdict = "fail" if failed else "pass"
+    result = check(contract, strict=strict)
     if as_json:
-        head = {"schema": 1, "feature": contract.feature, "contract": contract.hash, "verdict": verdict}
-        print_json(head | {"findings": [asdict(flaw) for flaw in flaws], "readiness": ready.to_json()})
+        print_json(result.to_json())
     else:
-        show(*check_report(contract, flaws, ready, verdict, printable))
-    sys.exit(EXIT_CODES[verdict])
+        show(*check_report(result, printable))
+    sys.exit(EXIT_CODES[result.verdict])

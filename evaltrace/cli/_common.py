@@ -1,7 +1,7 @@
 """What commands share: exit codes, options, and output that passes through the filter."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -54,6 +54,17 @@ def contract_option(*, required: bool = True) -> Callable[[_F], _F]:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
 
 
+def share(value: str) -> float:
+    from pydantic import TypeAdapter
+
+    from evaltrace.contract._release import Share
+
+    try:
+        return TypeAdapter[float](Share).validate_python(value)
+    except ValueError:
+        raise click.BadParameter("write a share such as 0.05 or 5%.") from None
+
+
 def output_filter() -> "Filter":
     """The contract's filter, or the built-in detectors where there is no contract."""
     from evaltrace.redaction import Filter
@@ -88,6 +99,15 @@ def show(*renderables: "RenderableType") -> None:
         console.width = max(console.width, 120)
     for renderable in renderables:
         console.print(renderable, soft_wrap=isinstance(renderable, str | Text))
+
+
+def tell(report: "Iterable[RenderableType]") -> None:
+    """Prints a report. Plain text is filtered here; a rich object's text must have been through `printable`."""
+    for part in report:
+        if isinstance(part, str):
+            say(part)
+        else:
+            show(part)
 
 
 def print_json(document: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from evaltrace.cli._common import FAIL, PASS, say, show
+from evaltrace.cli._common import FAIL, PASS, say, show, tell
 
 _INCIDENTS = ("retrieval-outage", "override-spike", "latency-tail", "hard-failure")
 _BUILDS = ("good", "faulty", "invents_policy", "refunds", "hides_failure", "echoes")
@@ -60,9 +60,8 @@ def command(ctx: click.Context, /, serve: bool, **options: Any) -> None:
 
 
 def _serve(options: dict[str, Any]) -> None:
-    from evaltrace._demo._serve import Service, serving
+    from evaltrace._demo._serve import Service, banner, serving
     from evaltrace._demo._shopflow import load
-    from evaltrace._demo._traffic import INCIDENTS
 
     shop = load()
     service = Service(options["host"], options["port"], options["incident"], click.echo)
@@ -71,12 +70,6 @@ def _serve(options: dict[str, Any]) -> None:
         signal.signal(number, lambda *_: service.stop.set())
     labels = {"variant": options["variant"], "stage": options["stage"]}
     with serving(service, options["contract"] or shop.contract, options["otlp"], **labels) as destinations:
-        say(f"ShopFlow (scripted, {options['build']} build): {options['rate']:g} simulated conversations a second.")
-        say(f"  metrics   {service.url}/metrics")
-        say(f"  traces    {'; '.join(destinations) or 'not exported (see --otlp)'}")
-        say(f"  incident  curl -X POST {service.url}/incidents/NAME    (-X DELETE ends it)")
-        for name, effect in INCIDENTS.items():
-            say(f"    {name:<17} {effect}{'  [active]' if name in service.incidents else ''}")
-        say("Press Ctrl-C to stop.")
+        tell(banner(service, options["build"], options["rate"], destinations))
         count = service.play(shop.builds[options["build"]], options["rate"], options["seconds"])
     say(f"Stopped after {count:,} conversations.")

@@ -4,28 +4,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evaltrace._files import write_atomically
+from evaltrace._files import refuse_to_overwrite, write_atomically
 from evaltrace.cli import _common
-from evaltrace.cli._runs import graded_runs, refuse_to_overwrite
+from evaltrace.cli._runs import graded_runs
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
-    from evaltrace.release._provenance import Side
 
 _EXIT_CODES = {"accept_for_canary": _common.PASS, "human_review": _common.UNDECIDED}
 _RUNS = "A trace file, transcript or folder. Repeat it for several."
-
-
-def _side(files: tuple[str, ...], contract: "Contract") -> "Side":
-    from evaltrace._judge._results import with_judgments
-    from evaltrace.datasets._manifest import read_manifest
-    from evaltrace.release._provenance import Side
-    from evaltrace.release._sample import to_row
-
-    runs = graded_runs(files, contract)
-    rows = [to_row(graded) for graded in with_judgments(runs, contract)]
-    manifests = [manifest for file in files if (manifest := read_manifest(file))]
-    return Side(rows=rows, manifests=manifests, unreadable=[str(problem) for problem in runs.problems])
 
 
 @click.command(
@@ -54,9 +41,15 @@ def command(
         raise click.UsageError("Standard input can be read only once. Give one side a file.")
     refuse_to_overwrite([*baseline, *candidate, contract.file], [html, markdown])
     from evaltrace.release._gate import gate
+    from evaltrace.release._provenance import read_side
     from evaltrace.report._gate import _html, _markdown, _terminal
 
-    result = gate(contract, _side(baseline, contract), _side(candidate, contract))
+    before, after = graded_runs(baseline, contract), graded_runs(candidate, contract)
+    result = gate(
+        contract,
+        read_side(baseline, before, before.problems, contract),
+        read_side(candidate, after, after.problems, contract),
+    )
     document = _common.output_filter().document(result)
     # Files come first: the reader of stdout may leave early.
     if markdown and markdown != "-":

@@ -1,10 +1,21 @@
+"""`evaltrace golden`."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from evaltrace.cli._common import FAIL, PASS, UNDECIDED, contract_option, json_option, output_filter, print_json, say
-from evaltrace.cli._judge import runs_in_context
-from evaltrace.cli._runs import files_argument
+from evaltrace.cli._common import (
+    FAIL,
+    PASS,
+    UNDECIDED,
+    contract_option,
+    json_option,
+    output_filter,
+    print_json,
+    say,
+    tell,
+)
+from evaltrace.cli._runs import files_argument, runs_in_context
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
@@ -62,13 +73,6 @@ def verify(contract: "Contract", as_json: bool) -> None:
     checked = store.verify(contract)
     if as_json:
         print_json({"schema": 1, "golden": msgspec.to_builtins(checked)})
-    elif not checked:
-        say(f"There is no golden run in {store.golden_folder(contract)}.")
-    signatures = {"valid": ", signed", "unchecked": f"; set {store.KEY_VARIABLE} to check its signature"}
-    for one in () if as_json else checked:
-        if one.problems or not one.record:
-            say(f"{one.name}: TAMPERED: {'; '.join(one.problems)}")
-        else:
-            approval = f"approved by {one.record.reviewer} on {one.record.promoted_at[:10]}"
-            say(f"{one.name}: intact, {approval}{signatures.get(one.signature, '')}")
+    else:
+        tell(store.describe(checked, contract))
     raise SystemExit(FAIL if any(one.problems for one in checked) else PASS if checked else UNDECIDED)

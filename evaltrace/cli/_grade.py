@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from evaltrace._files import refuse_to_overwrite
 from evaltrace.cli._common import contract_option, json_option, output_filter, printable, show
-from evaltrace.cli._runs import EXIT_CODES, cases_without_evidence, files_argument, graded_runs, refuse_to_overwrite
+from evaltrace.cli._runs import EXIT_CODES, files_argument, graded_runs
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
@@ -41,6 +42,7 @@ def command(
     A FILE may be a folder, or - for standard input. Exits 0 if every run passes, 1 if one fails or coverage is
     under a floor, 2 on bad input, and 3 if a run needs review, a file is cut off or there are no runs.
     """
+    from evaltrace.datasets._manifest import cases_without_evidence
     from evaltrace.report._floors import parse_floors
     from evaltrace.report._grade._reports import Reports
 

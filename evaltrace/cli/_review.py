@@ -1,9 +1,11 @@
+"""`evaltrace review`."""
+
 from typing import TYPE_CHECKING
 
 import click
 
-from evaltrace.cli._common import PASS, UNDECIDED, complain, contract_option, output_filter, print_json, say
-from evaltrace.cli._judge import runs_in_context, share
+from evaltrace.cli._common import PASS, UNDECIDED, complain, contract_option, output_filter, print_json, say, share
+from evaltrace.cli._runs import runs_in_context
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
@@ -37,24 +39,21 @@ def command(
     """
     from evaltrace._review import _queue
     from evaltrace._review._store import Store
-    from evaltrace._text import plural
 
     with Store(store_path or _queue.default_store(contract), contract.feature) as store:
         if files:
             runs, conversations = runs_in_context(files, contract)
             _queue.enqueue(store, runs, conversations, contract, output_filter(), sample=sample)
         _queue.publish(store, contract)
-        queue = store.queue(reviewer)
-        waiting, labels = sum(not answered for answered in queue.values()), _queue.labels_file(store, contract)
+        queue = _queue.progress(store, contract, reviewer)
         if as_json:
-            counts = {"runs": len(queue), "waiting": waiting, "store": str(store.path), "labels": str(labels)}
-            print_json({"schema": 1, **counts})
+            print_json(queue.to_json())
         else:
-            say(f"{plural(len(queue), 'run')} in the queue, {waiting:,} waiting. Answers go to {labels}.")
-        if not queue:
+            say(str(queue))
+        if not queue.runs:
             complain("Nothing needs review. Pass trace files, or raise --sample.")
-        if no_serve or as_json or not queue:
-            raise SystemExit(UNDECIDED if waiting or not queue or (files and runs.problems) else PASS)
+        if no_serve or as_json or not queue.runs:
+            raise SystemExit(UNDECIDED if queue.waiting or not queue.runs or (files and runs.problems) else PASS)
 
         from evaltrace._review._page import serve
 

@@ -15,7 +15,6 @@ _EXIT_CODES = {
     "promote": _common.PASS, "rollback": _common.FAIL, "hold": _common.UNDECIDED,
     "complete": _common.PASS, "rolled_back": _common.FAIL, "running": _common.UNDECIDED,
 }  # fmt: skip
-_STYLES = {"promote": "green", "hold": "yellow", "rollback": "red"}
 
 _state_option = click.option(
     "--state",
@@ -35,42 +34,14 @@ def _options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _report(state: "State", *, as_json: bool) -> None:
-    from evaltrace.release._rollout import describe
-
     if as_json:
-        _common.print_json(describe(state))
-        return
-    from rich.table import Table
-    from rich.text import Text
+        from evaltrace.release._rollout import describe
 
-    last, clean = state.last, _common.printable
-    stage = "shadow" if state.stage == "shadow" else f"{state.stage}%"
-    now = {
-        "running": f"{'go to' if last.decision == 'promote' else 'stay at'} {stage}",
-        "complete": "the rollout is complete",
-        "rolled_back": f"send all traffic to the baseline (stopped at {stage})",
-    }[state.status]
-    word, now = ("started", f"at {stage}") if last.action == "start" else (last.decision, now)
-    _common.show(
-        Text.assemble(
-            clean(state.feature), ": ", (word, f"bold {_STYLES[last.decision]}"), f", {now}. ", (last.time, "dim")
-        )
-    )
-    checks = Table("", "", "", box=None, show_header=False)
-    for found in sorted(last.checks, key=lambda found: -list(_STYLES).index(found.decision)):
-        mark = Text("ok" if found.decision == "promote" else found.decision, _STYLES[found.decision])
-        checks.add_row(mark, clean(found.check), clean(found.reason))
-    if last.checks:
-        _common.show(checks)
-    elif last.action != "start":
-        _common.say("\n".join(f" {reason}" for reason in last.reasons))
-    if state.offline:
-        offline = Table("Offline", "Baseline", "Candidate", box=None)
-        for row in state.offline:
-            offline.add_row(*(clean(str(row.get(key))) for key in ("name", "baseline", "candidate")))
-        _common.show("", offline)
-    if last.limitations:
-        _common.say("\nLimitations\n" + "\n".join(f"  - {line}" for line in last.limitations))
+        _common.print_json(describe(state))
+    else:
+        from evaltrace.report._rollout import rollout_report
+
+        _common.tell(rollout_report(state, _common.printable))
 
 
 @click.group("rollout", epilog="Exit codes: 0 promote, 1 rollback, 2 bad input, 3 hold.")

@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evaltrace.cli._cases import ledger_option, paths_argument
-from evaltrace.cli._common import FAIL, PASS, UNDECIDED, complain, contract_option, json_option, print_json, printable
+from evaltrace.cli._common import (
+    FAIL,
+    PASS,
+    UNDECIDED,
+    complain,
+    contract_option,
+    json_option,
+    print_json,
+    printable,
+    show,
+)
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
@@ -75,23 +85,20 @@ def command(agent: str, paths: tuple[str, ...], contract: "Contract", as_json: b
     """
     import msgspec
 
-    from evaltrace._harness._agent import import_callable
     from evaltrace._harness._runner import Plan, run_cases
-    from evaltrace._harness._scoring import Score
+    from evaltrace._harness._scoring import load_scores
     from evaltrace._harness._summary import FailureDetails, summary
     from evaltrace._harness._trials import Settings
-    from evaltrace.cli._common import show
     from evaltrace.datasets._audit import open_dataset
 
     if options["resume"] and options["overwrite"]:
         raise click.UsageError("--resume and --overwrite exclude each other.")
     dataset = open_dataset(contract, paths, ledger=options["ledger"])
-    named = [*(contract.evaluation_dataset.scores if contract.evaluation_dataset else ()), *options["scores"]]
     details = FailureDetails(dataset.filter, printable)
     # What the agent prints must not end up in our JSON.
     with contextlib.redirect_stdout(sys.stderr), _progress() as advance:
         settings = Settings(
-            scores=[Score(import_callable(name, contract.folder)) for name in dict.fromkeys(named)],
+            scores=load_scores(contract, options["scores"]),
             timeout_seconds=options["timeout"],
             **{name: options[name] for name in ("trials", "concurrency", "k", "deny_effects")},
         )

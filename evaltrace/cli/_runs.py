@@ -2,17 +2,17 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from evaltrace._errors import InputError
 from evaltrace._files import StrPath
-from evaltrace.cli._common import FAIL, PASS, UNDECIDED, complain
+from evaltrace.cli._common import FAIL, PASS, UNDECIDED, complain, output_filter
 
 if TYPE_CHECKING:
+    from evaltrace._judge._conversation_index import ConversationIndex
     from evaltrace.contract import Contract
     from evaltrace.run import Graded
 
@@ -76,25 +76,9 @@ def graded_runs(files: Sequence[StrPath], contract: "Contract", *, shows_content
     return GradedRuns(files, contract, shows_content)
 
 
-def cases_without_evidence(files: Iterable[StrPath]) -> Iterator[InputError]:
-    """What the manifest of `evaltrace run` knows, and its traces cannot show."""
-    from evaltrace.datasets._manifest import read_manifest
+def runs_in_context(files: Sequence[str], contract: "Contract") -> tuple[GradedRuns, "ConversationIndex"]:
+    """For every command that passes a run's content on."""
+    from evaltrace._judge._conversation_index import ConversationIndex, rereadable
 
-    fix = "`evaltrace run --resume` runs what is missing."
-    for file in files:
-        manifest = read_manifest(file)
-        if manifest and manifest.finished is None:
-            yield InputError("the run of these cases did not finish.", fix, file)
-        elif manifest and (cases := manifest.not_run):
-            yield InputError(
-                f"these cases did not run: {', '.join(cases[:10])}{', ...' * (len(cases) > 10)}.", fix, file
-            )
-
-
-def refuse_to_overwrite(inputs: Iterable[StrPath], outputs: Iterable[StrPath | None]) -> None:
-    taken = {Path(path).resolve() for path in inputs}
-    for output in filter(None, outputs):
-        path = Path(output).resolve()
-        if path in taken and not path.is_char_device():
-            raise InputError("this is already an input or an output.", "Give the report a name of its own.", output)
-        taken.add(path)
+    kept = click.get_current_context().with_resource(rereadable(files))
+    return graded_runs(kept, contract), ConversationIndex(kept, contract, output_filter())

@@ -1,3 +1,5 @@
+"""`evaltrace serve`."""
+
 from typing import TYPE_CHECKING, Any
 
 import click

@@ -1,6 +1,6 @@
 """The manifest of `evaltrace run`: what ran, on what, and what came of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -130,3 +130,16 @@ def read_manifest(path: StrPath) -> Manifest | None:
         return msgspec.convert(data, Manifest)
     except (msgspec.MsgspecError, RecursionError):
         raise InputError("this manifest is damaged.", "`evaltrace run --resume` writes it again.", file) from None
+
+
+def cases_without_evidence(files: Iterable[StrPath]) -> Iterator[InputError]:
+    """What the manifest of `evaltrace run` knows, and its traces cannot show."""
+    fix = "`evaltrace run --resume` runs what is missing."
+    for file in files:
+        manifest = read_manifest(file)
+        if manifest and manifest.finished is None:
+            yield InputError("the run of these cases did not finish.", fix, file)
+        elif manifest and (cases := manifest.not_run):
+            yield InputError(
+                f"these cases did not run: {', '.join(cases[:10])}{', ...' * (len(cases) > 10)}.", fix, file
+            )

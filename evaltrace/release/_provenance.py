@@ -1,15 +1,19 @@
 """What produced each side, and whether the two may be compared at all."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
+from evaltrace._errors import InputError
+from evaltrace._judge._results import with_judgments
 from evaltrace._text import plural, some
+from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
-from evaltrace.datasets._manifest import Manifest
+from evaltrace.datasets._manifest import Manifest, read_manifest
 from evaltrace.release._checks import Check
-from evaltrace.release._sample import Row
+from evaltrace.release._sample import Row, to_row
+from evaltrace.run import Graded
 
 # These say when and how a build was measured. They are no part of it.
 _NOT_CAUSES = ("evaluation_date", "dataset_version", "evaluator_version")
@@ -32,6 +36,13 @@ class Side(Struct, frozen=True, kw_only=True):
                 if value and value.lower() != "unknown":
                     found[name].add(value)
         return {name: sorted(values) for name, values in found.items()}
+
+
+def read_side(files: Sequence[str], runs: Iterable[Graded], problems: Sequence[InputError], contract: Contract) -> Side:
+    """`problems` fills while `runs` are read, so it is looked at last."""
+    rows = [to_row(graded) for graded in with_judgments(runs, contract)]
+    manifests = [manifest for file in files if (manifest := read_manifest(file))]
+    return Side(rows=rows, manifests=manifests, unreadable=[str(problem) for problem in problems])
 
 
 class BundleDifference(Struct, frozen=True, kw_only=True):

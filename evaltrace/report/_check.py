@@ -1,20 +1,24 @@
-"""The result of `evaltrace check`, for a person."""
+"""The result of `evaltrace check`, for a person and as JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any, Literal
 
+from msgspec import Struct
 from rich.console import RenderableType
 from rich.text import Text
 
-from evaltrace._authoring._lint import Flaw
+from evaltrace._authoring._lint import Flaw, lint
 from evaltrace._text import plural
 from evaltrace.contract import Contract
-from evaltrace.release._readiness import Readiness
+from evaltrace.grading._grader import Grader
+from evaltrace.release._readiness import Readiness, readiness
 from evaltrace.report._console import Printable, label, one_line
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
 
 
-def undecidable(ready: Readiness) -> list[Flaw]:
+def _undecidable(ready: Readiness) -> list[Flaw]:
     return [
         Flaw(
             code="undecidable",
@@ -27,9 +31,27 @@ def undecidable(ready: Readiness) -> list[Flaw]:
     ]
 
 
-def check_report(
-    contract: Contract, flaws: Sequence[Flaw], ready: Readiness, verdict: str, printable: Printable
-) -> Iterator[RenderableType]:
+class ContractCheck(Struct, frozen=True):
+    contract: Contract
+    flaws: list[Flaw]
+    ready: Readiness
+    verdict: Literal["pass", "fail"]
+
+    def to_json(self) -> dict[str, Any]:
+        head = {"schema": 1, "feature": self.contract.feature, "contract": self.contract.hash, "verdict": self.verdict}
+        return head | {"findings": [asdict(flaw) for flaw in self.flaws], "readiness": self.ready.to_json()}
+
+
+def check(contract: Contract, *, strict: bool) -> ContractCheck:
+    Grader(contract)  # Loads each `python` rule.
+    ready = readiness(contract)
+    flaws = [*lint(contract), *_undecidable(ready)]
+    failed = any(flaw.severity == "error" for flaw in flaws) or (strict and (flaws or ready.missing))
+    return ContractCheck(contract, flaws, ready, "fail" if failed else "pass")
+
+
+def check_report(result: ContractCheck, printable: Printable) -> Iterator[RenderableType]:
+    contract, flaws, ready = result.contract, result.flaws, result.ready
     safe = one_line(printable)
     for flaw in flaws:
         place = safe(f"{contract.file}:{flaw.line}: ")
@@ -53,4 +75,4 @@ def check_report(
         yield Text("The graph has no edges, so its paths were not checked.", "dim")
     size = ", ".join(map(plural, map(len, (graph.nodes, graph.edges, contract.rubric)), ("node", "edge", "rule")))
     found = f"{plural(errors, 'error')}, {plural(len(flaws) - errors, 'warning')}"
-    yield Text.assemble(label(verdict), safe(f" {contract.feature}: {found}; {size}"))
+    yield Text.assemble(label(result.verdict), safe(f" {contract.feature}: {found}; {size}"))

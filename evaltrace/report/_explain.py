@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -11,7 +12,10 @@ from evaltrace._errors import InputError
 from evaltrace._text import shortened
 from evaltrace.contract import Contract
 from evaltrace.contract._release import BUNDLE_COMPONENTS
+from evaltrace.redaction import Filter
+from evaltrace.report._clean import cleaned
 from evaltrace.report._console import STYLES, Printable, label, labelled_line, one_line, table
+from evaltrace.report._grade._json import SCHEMA, rule_groups, run_document
 from evaltrace.report._path import (
     facts,
     finding,
@@ -29,7 +33,7 @@ _MAX_CONTENT = 300
 _TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
-def finder(wanted: str) -> Callable[[Run], bool]:
+def _finder(wanted: str) -> Callable[[Run], bool]:
     """Takes a run id, a trace id or 8 or more of its first digits, a traceparent, a span id, a case or a session."""
     wanted = wanted.strip()
     with contextlib.suppress(InputError):
@@ -46,6 +50,27 @@ def finder(wanted: str) -> Callable[[Run], bool]:
         return bool(is_hex) and (in_trace or digits in (run.span_id, *(step.id for step in run.steps)))
 
     return matches
+
+
+def find_runs(wanted: str, runs: Iterable[Graded], clean: Filter) -> tuple[list[Graded], list[str]]:
+    """The first runs with this id, filtered, and the verdict of every one. Empty only if `runs` is."""
+    matches, read = _finder(wanted), 0
+    found: list[Graded] = []
+    verdicts: list[str] = []
+    for graded in runs:
+        read += 1
+        if matches(graded.run):
+            verdicts.append(graded.verdict)
+            found += [cleaned(graded, clean, content=True)] if len(found) < MAX_RUNS else []
+    if read and not found:
+        fix = "Check the id, and that these files cover its time. A passing run may have been sampled out."
+        raise InputError(f'no run has the id "{wanted}", of the {read:,} that were read.', fix)
+    return found, verdicts
+
+
+def document(found: Iterable[Graded], contract: Contract, clean: Filter) -> dict[str, Any]:
+    groups = clean.document(rule_groups(contract))
+    return {"schema": SCHEMA, "runs": [run_document(one, groups) for one in found]}
 
 
 def _timeline(graded: Graded, safe: Printable) -> Iterator[RenderableType]:
