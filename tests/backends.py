@@ -48,16 +48,9 @@ class Counted(Outbox):
 class Backend(Receiver):
     """Over HTTP. `behave(payload)` returns a response, or None to accept the request."""
 
-    def __init__(self, behave=lambda payload: None, *, tls=None, **options):
+    def __init__(self, behave=lambda payload: None, **options):
         super().__init__(**options)
-        self.behave, self.tls, self.attempts = behave, tls, []
-
-    def __enter__(self):
-        super().__enter__()
-        if self.tls:
-            self.http.socket = self.tls.wrap_socket(self.http.socket, server_side=True)
-            self.url = self.url.replace("http", "https")
-        return self
+        self.behave, self.attempts = behave, []
 
     def answer(self, payload):
         self.attempts.append(time.monotonic())

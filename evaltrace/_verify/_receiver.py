@@ -1,16 +1,18 @@
 """An OTLP backend on loopback that keeps what it is sent. What it holds is the proof of what left an app."""
 
+import asyncio
 import contextlib
 import functools
-import http.server
-import socketserver
-import threading
+import ssl
 from collections.abc import Mapping
 from typing import Any, Self
 
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 
 from evaltrace._records import Record
+from evaltrace._verify._loopback import in_thread, serving
 from evaltrace.exporters._base import GRPC_SERVICES, SIGNALS
 from evaltrace.server._wire import PROTOBUF, Refusal, decode, decompress, success, too_large
 
@@ -30,79 +32,34 @@ class Payload(Struct, frozen=True):
         return decode(signals[0], self.content_type, self.body) if signals else []
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: "_Server"
-
-    def do_POST(self) -> None:
-        content_type = self.headers.get_content_type()
-        try:
-            body = decompress(self._body(), self.headers.get("content-encoding", ""), MAX_REQUEST_BYTES)
-        except (Refusal, ValueError) as error:
-            self.server.receiver.unread += 1
-            self.send_error(error.status if isinstance(error, Refusal) else 400)
-            return
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        status, extra, reply = self.server.receiver.answer(Payload(self.path, body, content_type, headers))
-        self.send_response(status)
-        for name, value in {"content-type": content_type, "content-length": str(len(reply)), **extra}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(reply)
-
-    def _read(self, size: int, so_far: int = 0) -> bytes:
-        if so_far + size > MAX_REQUEST_BYTES:
-            raise too_large(MAX_REQUEST_BYTES)
-        if size < 0 or len(data := self.rfile.read(size)) < size:
-            raise ValueError("the body is cut off")
-        return data
-
-    def _body(self) -> bytes:
-        if "chunked" not in self.headers.get("transfer-encoding", "").lower():
-            return self._read(int(self.headers.get("content-length", 0)))
-        body = bytearray()
-        while size := int(self.rfile.readline(256).partition(b";")[0], 16):
-            body += self._read(size, len(body))
-            self.rfile.readline(2)
-        while self.rfile.readline(8192).strip():
-            pass  # Trailers.
-        return bytes(body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
-
-
-class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = allow_reuse_address = True
-    request_queue_size = 128
-
-    def __init__(self, port: int, receiver: "Receiver") -> None:
-        self.receiver = receiver
-        self.connections: set[Any] = set()
-        super().__init__(("127.0.0.1", port), _Handler)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        self.connections.add(request)
-        try:
-            with contextlib.suppress(OSError):  # The sender went away.
-                super().finish_request(request, client_address)
-        finally:
-            self.connections.discard(request)
+async def _body(request: web.BaseRequest) -> bytes:
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise too_large(MAX_REQUEST_BYTES)
+    body = bytearray()
+    try:
+        if request.headers.get("expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        async for chunk in request.content.iter_any():
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
+                raise too_large(MAX_REQUEST_BYTES)
+    except (OSError, HttpProcessingError, web.RequestPayloadError, asyncio.CancelledError):
+        raise Refusal(400, "the body is cut off.") from None  # By the sender, or by the end of the `with` block.
+    return decompress(bytes(body), request.headers.get("content-encoding", ""), MAX_REQUEST_BYTES)
 
 
 class Receiver:
     """Takes traces, logs and metrics at `url`, and with `grpc=True` at `grpc_url`, while its `with` block lasts."""
 
-    def __init__(self, *, grpc: bool = False, port: int = 0) -> None:
+    def __init__(self, *, grpc: bool = False, port: int = 0, tls: ssl.SSLContext | None = None) -> None:
         self.payloads: list[Payload] = []
         self.unread = 0  # Requests that were too large, cut off or in an unknown encoding.
         self.url = self.grpc_url = ""
-        self._grpc, self._port = grpc, port
+        self._grpc, self._port, self._tls = grpc, port, tls
         self._stack = contextlib.ExitStack()
 
     def answer(self, payload: Payload) -> tuple[int, dict[str, str], bytes]:
-        """The status, headers and body of the response to a request over HTTP."""
+        """The status, headers and body of the response to a request over HTTP. It may block."""
         self.payloads.append(payload)
         return 200, {}, success(payload.content_type)
 
@@ -114,10 +71,7 @@ class Receiver:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            self.http = server = stack.enter_context(_Server(self._port, self))
-            self.url = f"http://127.0.0.1:{server.server_address[1]}"
-            threading.Thread(target=server.serve_forever, args=(0.05,), name="evaltrace-receiver", daemon=True).start()
-            stack.callback(self._hang_up)
+            self.url = stack.enter_context(serving(self._handle, self._count_unread, port=self._port, tls=self._tls))
             if self._grpc:
                 stack.callback(self._start_grpc())
             self._stack = stack.pop_all()
@@ -126,11 +80,21 @@ class Receiver:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def _hang_up(self) -> None:
-        self.http.shutdown()
-        for connection in list(self.http.connections):
-            with contextlib.suppress(OSError):
-                connection.shutdown(2)
+    def _count_unread(self) -> None:
+        self.unread += 1
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        if request.method != "POST":
+            return web.Response(status=501)
+        try:
+            body = await _body(request)
+        except Refusal as refusal:
+            self._count_unread()
+            return web.Response(status=refusal.status, headers={"connection": "close"})
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        payload = Payload(request.raw_path, body, request.content_type, headers)
+        status, extra, reply = await in_thread(lambda: self.answer(payload))
+        return web.Response(status=status, body=reply, headers={"content-type": payload.content_type, **extra})
 
     def _start_grpc(self) -> Any:
         from concurrent.futures import ThreadPoolExecutor
