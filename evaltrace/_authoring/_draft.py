@@ -9,8 +9,8 @@ from itertools import islice
 from evaltrace._content import MARKER
 from evaltrace._errors import InputError
 from evaltrace._text import plural
-from evaltrace.contract._graph import END, START
-from evaltrace.grading._reach import distances
+from evaltrace.contract import END, START
+from evaltrace.grading import distances
 from evaltrace.run import Edge, Graded
 
 MAX_NODES, MAX_EDGES = 500, 5000

@@ -6,13 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evaltrace._schema import Path
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._graph import END, START, STATUSES, TIERS
-from evaltrace.contract._rules import Rule, Selector
-from evaltrace.grading._edges import cycles
-from evaltrace.grading._reach import distances
-from evaltrace.grading._rules import RULE_KINDS
-from evaltrace.grading._selectors import Matcher
+from evaltrace.contract import END, START, STATUSES, TIERS, Contract, Rule, Selector
+from evaltrace.grading import RULE_KINDS, Matcher, cycles, distances
 
 Severity = Literal["error", "warning"]
 SEVERITIES: dict[str, Severity] = {

@@ -7,9 +7,8 @@ from itertools import islice
 from typing import Any
 
 from evaltrace._authoring._mutate_operators import OPERATORS
-from evaltrace.contract._contract import Contract
-from evaltrace.grading._grader import Grader
-from evaltrace.grading._sessions import conversation_of, too_long
+from evaltrace.contract import Contract
+from evaltrace.grading import Grader, conversation_of, too_long
 from evaltrace.run import Graded, Run
 
 MAX_PER_OPERATOR = 50  # Mutants of one run.

@@ -5,10 +5,8 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from evaltrace.contract._contract import Contract
-from evaltrace.grading._rules import RULE_KINDS
-from evaltrace.grading._rules._edits import as_failed, changed, family, inserted, with_steps
-from evaltrace.grading._rules._kind import Mutants
+from evaltrace.contract import Contract
+from evaltrace.grading import RULE_KINDS, Mutants, as_failed, changed, family, inserted, with_steps
 from evaltrace.run import Run, Step
 
 

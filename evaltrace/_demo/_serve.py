@@ -15,9 +15,9 @@ from typing import Any
 import evaltrace
 from evaltrace._demo._traffic import INCIDENTS, converse
 from evaltrace._errors import InputError
-from evaltrace.contract._contract import ContractLike
-from evaltrace.exporters._destinations import from_environment
-from evaltrace.sdk import _state
+from evaltrace.contract import ContractLike
+from evaltrace.exporters import from_environment
+from evaltrace.sdk import current_runtime
 
 LOOKUP_SECONDS = 0.03
 MAX_OPEN_CONVERSATIONS = 500
@@ -39,7 +39,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self._reply(200, {"active": sorted(self.server.incidents), "incidents": INCIDENTS})
 
     def do_GET(self) -> None:
-        path, runtime = self.path.partition("?")[0], _state.runtime
+        path, runtime = self.path.partition("?")[0], current_runtime()
         if path == "/metrics" and runtime:
             self._reply(200, *runtime.engine.monitor.render(self.headers.get("Accept", "")))
         elif path in ("/", "/healthz", "/incidents"):
@@ -114,10 +114,11 @@ def serving(service: Service, contract: ContractLike, otlp: str | None, **option
     """Yields where the traces go."""
     with service:
         evaltrace.configure(contract, exporters=[otlp] if otlp else from_environment(), judge=False, **options)
-        assert _state.runtime
+        runtime = current_runtime()
+        assert runtime
         threading.Thread(target=service.serve_forever, args=(0.1,), daemon=True).start()
         try:
-            yield _state.runtime.engine.outbox.describe()
+            yield runtime.engine.outbox.describe()
         finally:
             service.shutdown()
             evaltrace.shutdown()

@@ -9,8 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from evaltrace.datasets._case import Case
-from evaltrace.datasets._read import read_cases
+from evaltrace.datasets import Case, read_cases
 
 FAULTY_BUILDS = ("faulty", "invents_policy", "refunds", "hides_failure", "echoes")
 

@@ -10,12 +10,10 @@ from rich.padding import Padding
 from rich.text import Text
 
 from evaltrace._demo._tour import CONVERSATIONS, SENTINEL, Rates, Tour
-from evaltrace._harness._summary import verdict_text
-from evaltrace._harness._trials import groups_of
-from evaltrace.datasets._manifest import worst
+from evaltrace._harness import groups_of, verdict_text
+from evaltrace.datasets import worst
 from evaltrace.redaction import Filter
-from evaltrace.report import _console
-from evaltrace.report._path import offending_index, path_text
+from evaltrace.report import offending_index, path_text, table
 from evaltrace.run import Graded, Run, Verdict
 
 Shown = Iterator[RenderableType]
@@ -33,14 +31,12 @@ def _heading(title: str, rest: str) -> Text:
 def _verdicts(tour: Tour, good: list[Graded], faulty: list[Graded]) -> Shown:
     groups = groups_of(tour.contract)
     builds = [{graded.run.case: graded for graded in runs} for runs in (good, faulty)]
-    table = _console.table(
-        ["\ncase", "good build\nall four", f"faulty build\n{groups[0]}", *(f"\n{g}" for g in groups[1:])]
-    )
+    grid = table(["\ncase", "good build\nall four", f"faulty build\n{groups[0]}", *(f"\n{g}" for g in groups[1:])])
     for case in tour.shop.core:
         all_four = worst(tour.group_verdict(builds[0].get(case), group) for group in groups)
         row = [all_four, *(tour.group_verdict(builds[1].get(case), group) for group in groups)]
-        table.add_row(case, *map(verdict_text, row))
-    yield _indented(table)
+        grid.add_row(case, *map(verdict_text, row))
+    yield _indented(grid)
     for group in groups:
         failures = [
             (graded, rule, found)
@@ -84,25 +80,25 @@ def _drift(rates: Rates) -> Text:
 
 def _rates(tour: Tour) -> Shown:
     good, faulty = tour.rates()
-    table = _console.table(["", "good build", "faulty build"])
-    table.add_row("override rate", f"{good.override:.1%}", f"{faulty.override:.1%}")
-    table.add_row("no-evidence rate", f"{good.no_evidence:.1%}", f"{faulty.no_evidence:.1%}")
-    table.add_row("drift score", _drift(good), _drift(faulty))
-    yield _indented(table)
+    grid = table(["", "good build", "faulty build"])
+    grid.add_row("override rate", f"{good.override:.1%}", f"{faulty.override:.1%}")
+    grid.add_row("no-evidence rate", f"{good.no_evidence:.1%}", f"{faulty.no_evidence:.1%}")
+    grid.add_row("drift score", _drift(good), _drift(faulty))
+    yield _indented(grid)
     yield Text("  Drift compares paths with earlier traffic of the good build; 1 is the limit.", style="dim")
 
 
 def _redaction(tour: Tour) -> Shown:
     found = tour.redaction()
-    table = _console.table(["", "searched", "found"])
-    table.add_row(
+    grid = table(["", "searched", "found"])
+    grid.add_row(
         "filter on",
         f"{found['received_bytes']:,} bytes received over OTLP",
         Text.assemble((str(found["received"]), "bold red" if found["received"] else "bold green"),
                       f"  ({found['markers']} replaced)"),
     )  # fmt: skip
-    table.add_row("filter off", f"{found['control_bytes']:,} bytes of an in-memory control", str(found["control"]))
-    yield _indented(table)
+    grid.add_row("filter off", f"{found['control_bytes']:,} bytes of an in-memory control", str(found["control"]))
+    yield _indented(grid)
 
 
 def story(tour: Tour) -> Shown:

@@ -13,23 +13,18 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import evaltrace
 from evaltrace._demo._shopflow import Shop, load
 from evaltrace._demo._traffic import converse
-from evaltrace._harness._trials import Settings, groups_of, open_runner
+from evaltrace._harness import Settings, groups_of, open_runner
 from evaltrace._records import Record, Span
-from evaltrace._verify._receiver import Receiver
+from evaltrace._verify import Receiver
 from evaltrace.contract import Contract
 from evaltrace.contract import load as load_contract
-from evaltrace.datasets._case import Case
-from evaltrace.datasets._manifest import Outcome, worst
-from evaltrace.datasets._read import read_cases
-from evaltrace.grading._coverage import Coverage, Kind
-from evaltrace.grading._grader import Grader
-from evaltrace.ingest._assembly._assemble import assemble
-from evaltrace.monitors._drift import Comparison, compare
-from evaltrace.monitors._labels import Labels
-from evaltrace.monitors._tally import profile_of
-from evaltrace.redaction._policy import BUILT_IN, Policy
+from evaltrace.datasets import Case, Outcome, read_cases, worst
+from evaltrace.grading import Coverage, Grader, Kind
+from evaltrace.ingest import assemble
+from evaltrace.monitors import Comparison, Labels, compare, profile_of
+from evaltrace.redaction import BUILT_IN, Policy
 from evaltrace.run import Graded
-from evaltrace.sdk import _state
+from evaltrace.sdk import current_runtime
 
 SENTINEL = "SYNTHETIC_CARD_SENTINEL"
 CONVERSATIONS = 200
@@ -106,12 +101,13 @@ class Tour:
     def _traffic(self, build: str, seed: int) -> tuple[list[Graded], Callable[..., float]]:
         since, rng = len(self.receiver.payloads), random.Random(seed)
         evaltrace.configure(self.contract, exporters=[self.receiver.url], judge=False)
-        assert _state.runtime
+        runtime = current_runtime()
+        assert runtime
         try:
             for _ in range(CONVERSATIONS):
                 converse(self.shop.builds[build], rng)
             delivered = evaltrace.flush(60)
-            samples = [sample for family in _state.runtime.engine.monitor.collect() for sample in family.samples]
+            samples = [sample for family in runtime.engine.monitor.collect() for sample in family.samples]
         finally:
             evaltrace.shutdown()
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import evaltrace
 from evaltrace._demo._shopflow import load
-from evaltrace._harness._stubs import stubs_for
-from evaltrace.datasets._case import Case, Turn
-from evaltrace.sdk._intercept import intercept
+from evaltrace._harness import stubs_for
+from evaltrace.datasets import Case, Turn
+from evaltrace.sdk import intercept
 
 INCIDENTS = {
     "retrieval-outage": "every policy lookup times out",

@@ -14,8 +14,7 @@ from evaltrace._content import refuse_constant, unique_keys
 from evaltrace._errors import InputError
 from evaltrace._evidence._folder import beside
 from evaltrace._files import files_under, read_text
-from evaltrace.contract import Contract
-from evaltrace.contract._evaluation import Artifact
+from evaltrace.contract import Artifact, Contract
 
 MAX_BYTES = 32 << 20
 

@@ -16,8 +16,7 @@ from evaltrace._errors import InputError, suggest
 from evaltrace._evidence._folder import proof_folder
 from evaltrace._evidence._identity import names_a_person
 from evaltrace._files import check_schema, files_under, read_text
-from evaltrace.contract import Contract
-from evaltrace.contract._evaluation import OVERALL
+from evaltrace.contract import OVERALL, Contract
 
 SCHEMA = 1
 MAX_BYTES = 32 << 20

@@ -10,8 +10,7 @@ from msgspec import Struct
 from evaltrace._errors import InputError
 from evaltrace._evidence._folder import beside
 from evaltrace._files import read_text
-from evaltrace.contract import Contract
-from evaltrace.contract._evaluation import Prompt
+from evaltrace.contract import Contract, Prompt
 
 MAX_BYTES = 4 << 20
 MIN_BLOCK_CHARACTERS = 60  # Shorter lines repeat for good reasons: labels, list items, table rules.

@@ -9,9 +9,8 @@ from msgspec import Struct
 
 from evaltrace._evidence._folder import beside
 from evaltrace.contract import Contract
-from evaltrace.datasets._read import read_cases
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.datasets import read_cases
+from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Run
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from evaltrace._records import Attributes, Record, Span
-from evaltrace.exporters._base import Batch, Delivered, Destination, Outcome
-from evaltrace.exporters._json import JSON
+from evaltrace.exporters import JSON, Batch, Delivered, Destination, Outcome
 from evaltrace.run import Graded
 
 

@@ -14,8 +14,8 @@ from msgspec import Struct
 from evaltrace._errors import InputError
 from evaltrace._files import StrPath, check_schema, file_error, write_atomically
 from evaltrace._records import Record
-from evaltrace.datasets._manifest import MANIFEST, TRACES, Manifest, Trial
-from evaltrace.exporters._json import encode_line
+from evaltrace.datasets import MANIFEST, TRACES, Manifest, Trial
+from evaltrace.exporters import encode_line
 from evaltrace.redaction import Filter
 
 JOURNAL, VERSION = ".journal.jsonl", 1

@@ -4,9 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from evaltrace.datasets._case import Case, Turn
-from evaltrace.datasets._scores import as_list, as_number, exact_match, f1, recall_at_k
-from evaltrace.datasets._words import operators, strings, words
+from evaltrace.datasets import Case, Turn, as_list, as_number, exact_match, f1, operators, recall_at_k, strings, words
 from evaltrace.run import Run
 
 _ANSWER_KEYS = ("decision", "answer", "text", "content", "output")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 
 from evaltrace._errors import InputError, suggest
-from evaltrace._evidence._prompt_audit import current_bundle
+from evaltrace._evidence import current_bundle
 from evaltrace._files import StrPath
 from evaltrace._harness import _totals
 from evaltrace._harness._agent import Agent, code_hash, import_callable
@@ -16,13 +16,19 @@ from evaltrace._harness._folder import Header, OutputFolder
 from evaltrace._harness._stubs import stubbed_tools
 from evaltrace._harness._trials import PlayedTurn, Settings, TrialRunner, groups_of, open_runner
 from evaltrace._text import utc_now
-from evaltrace.contract import Contract
-from evaltrace.contract._release import BUNDLE_COMPONENTS, BUNDLE_RECORDS
-from evaltrace.datasets._audit import Dataset, observed_entries, sightings
-from evaltrace.datasets._case import Case
-from evaltrace.datasets._ledger import Exposure, entry_for
-from evaltrace.datasets._manifest import Manifest, Trial, worst
-from evaltrace.datasets._read import dataset_hash
+from evaltrace.contract import BUNDLE_COMPONENTS, BUNDLE_RECORDS, Contract
+from evaltrace.datasets import (
+    Case,
+    Dataset,
+    Exposure,
+    Manifest,
+    Trial,
+    dataset_hash,
+    entry_for,
+    observed_entries,
+    sightings,
+    worst,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

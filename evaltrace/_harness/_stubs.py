@@ -14,9 +14,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from evaltrace._errors import Denied, InputError, suggest
-from evaltrace.datasets._case import Fault, Turn, is_sequence
-from evaltrace.sdk._intercept import PASS_THROUGH
-from evaltrace.sdk._spec import wrapped_tools
+from evaltrace.datasets import Fault, Turn, is_sequence
+from evaltrace.sdk import PASS_THROUGH, wrapped_tools
 
 
 def stubbed_tools(turn: Turn) -> list[str]:

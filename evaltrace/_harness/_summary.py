@@ -17,11 +17,9 @@ from evaltrace._harness._agent import TimedOut
 from evaltrace._harness._outputs import answer_of
 from evaltrace._harness._trials import PlayedTurn
 from evaltrace._text import plural
-from evaltrace.datasets._case import Case
-from evaltrace.datasets._manifest import CaseResult, Figure, Manifest, Trial, worst
+from evaltrace.datasets import Case, CaseResult, Figure, Manifest, Trial, worst
 from evaltrace.redaction import Filter
-from evaltrace.report import _console
-from evaltrace.report._path import offending_index, open_rules, path_text
+from evaltrace.report import offending_index, open_rules, path_text, table
 
 MAX_ROWS = 60
 MAX_EXPLAINED = 20
@@ -81,7 +79,7 @@ def _cases(manifest: Manifest, clean: Callable[[str], str]) -> Iterator[Renderab
         shown = [case for case in shown if case.verdict != "pass"][:MAX_ROWS]
     groups = [name for name in manifest.cases[0].groups if any(case.groups[name] != "not_run" for case in shown)]
     repeated = len(manifest.cases[0].trials) > 1
-    table = _console.table(["case", *map(clean, groups), "path", "output", *(["trials passed"] if repeated else [])])
+    grid = table(["case", *map(clean, groups), "path", "output", *(["trials passed"] if repeated else [])])
     for case in shown:
         ran = any(trial.runs for trial in case.trials)
         paths = [trial.path for trial in case.trials if trial.path != "not_run" or not trial.runs]
@@ -89,9 +87,9 @@ def _cases(manifest: Manifest, clean: Callable[[str], str]) -> Iterator[Renderab
         cells = [case.groups[name] for name in groups]
         verdicts = [*cells, worst(paths) if paths else None, worst(outputs) if outputs or not ran else None]
         passed = Figure(sum(trial.verdict == "pass" for trial in case.trials), len(case.trials))
-        table.add_row(Text(clean(case.id)), *map(verdict_text, verdicts), *([_share(passed)] if repeated else []))
+        grid.add_row(Text(clean(case.id)), *map(verdict_text, verdicts), *([_share(passed)] if repeated else []))
     if shown:
-        yield table
+        yield grid
     if len(shown) < len(manifest.cases):
         yield f"{plural(len(manifest.cases) - len(shown), 'case')} not listed here: see the manifest."
 
@@ -106,12 +104,12 @@ def _explained(case: CaseResult, details: FailureDetails) -> Iterator[Renderable
 
 
 def _strata(manifest: Manifest, clean: Callable[[str], str]) -> Table:
-    table = _console.table(["", *manifest.strata])
-    table.add_row("cases passed", *map(_share, manifest.strata.values()))
+    grid = table(["", *manifest.strata])
+    grid.add_row("cases passed", *map(_share, manifest.strata.values()))
     for name in sorted({name for scores in manifest.scores.values() for name in scores}):
         means = (_mean(scores[name]) if name in scores else "-" for scores in manifest.scores.values())
-        table.add_row(Text(clean(name)), *means)
-    return table
+        grid.add_row(Text(clean(name)), *means)
+    return grid
 
 
 def _figures(manifest: Manifest) -> Iterator[str]:

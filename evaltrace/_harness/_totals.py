@@ -3,9 +3,18 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from evaltrace.datasets._case import STRATA, Case
-from evaltrace.datasets._manifest import CaseResult, Figure, Outcome, PairResult, Trial, worst
-from evaltrace.datasets._scores import pass_all_k, pass_at_k
+from evaltrace.datasets import (
+    STRATA,
+    Case,
+    CaseResult,
+    Figure,
+    Outcome,
+    PairResult,
+    Trial,
+    pass_all_k,
+    pass_at_k,
+    worst,
+)
 
 # For each kind of node set: a figure's name, the tag that it counts, and the tag (or "not tag") it is counted among.
 _NODE_FIGURES = {

@@ -21,14 +21,10 @@ from evaltrace._harness._scoring import Score
 from evaltrace._harness._stubs import stubs_for
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
-from evaltrace.datasets._audit import expired
-from evaltrace.datasets._case import Case, Turn
-from evaltrace.datasets._manifest import Outcome, Trial, worst
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.datasets import Case, Outcome, Trial, Turn, expired, worst
+from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded, RunRef
-from evaltrace.sdk import _state
-from evaltrace.sdk._intercept import intercept
+from evaltrace.sdk import current_runtime, intercept
 
 MAX_ABANDONED = 32
 _FLUSH_SECONDS = 60
@@ -81,7 +77,7 @@ def _plain(output: Any) -> Any:
 def _give_up() -> None:
     """A run is graded when its last span ends, which a hung call's never will. What it did so far has to do."""
     evaltrace.stop("timeout")
-    if _state.runtime and (group := _state.runtime.current_group()):
+    if (runtime := current_runtime()) and (group := runtime.current_group()):
         group.lost = "the call timed out"
         group.open.intersection_update({group.root_id})
 
@@ -247,8 +243,9 @@ def open_runner(
     """Sets the SDK up for the length of the block. `options` go to `configure`."""
     agent, collector = Agent(function), RunCollector()
     evaltrace.configure(contract, exporters=[collector, *exporters], judge=False, **options)
-    assert _state.runtime
-    _state.runtime.engine.subscribe(collector.note, with_spans=True)
+    runtime = current_runtime()
+    assert runtime
+    runtime.engine.subscribe(collector.note, with_spans=True)
     made = TrialRunner(contract, agent, settings, collector)
     try:
         yield made

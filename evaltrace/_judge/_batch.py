@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from evaltrace._evidence._run_view import GroundTruth, sampled
+from evaltrace._evidence import GroundTruth, sampled
 from evaltrace._files import append_lines
 from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._panel import Panel

@@ -6,11 +6,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from evaltrace._evidence._labels import read_findings
+from evaltrace._evidence import read_findings
 from evaltrace._judge._results import read_judgments
 from evaltrace._text import plural
-from evaltrace.contract import Contract
-from evaltrace.contract._evaluation import OVERALL, CalibrationBar
+from evaltrace.contract import OVERALL, CalibrationBar, Contract
 
 State = Literal["not_required", "pending", "failed", "done"]
 

@@ -7,16 +7,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evaltrace._evidence._run_view import View, view
+from evaltrace._evidence import View, view
 from evaltrace._files import file_error
 from evaltrace._judge._results import online_doubts
 from evaltrace._records import Span
 from evaltrace.contract import Contract
-from evaltrace.grading._sessions import conversation_of
-from evaltrace.ingest._assembly._assemble import assemble
-from evaltrace.ingest._files import STDIN, read_records
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.grading import conversation_of
+from evaltrace.ingest import STDIN, assemble, read_records
+from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Run
 
 

@@ -6,14 +6,12 @@ from collections import Counter
 from typing import Any
 
 from evaltrace._errors import ContractError, InputError
-from evaltrace._evidence._identity import declared_models, same_model
-from evaltrace._evidence._run_view import View
+from evaltrace._evidence import View, declared_models, same_model
 from evaltrace._judge import _prompt as prompt
 from evaltrace._judge._client import Endpoint, Outage
 from evaltrace._judge._results import Ballot, Cause, Judgment, fingerprint, setup_hash, task_of
 from evaltrace._schema import Invalid
-from evaltrace.contract import Contract
-from evaltrace.contract._evaluation import Criterion, check_url
+from evaltrace.contract import Contract, Criterion, check_url
 from evaltrace.redaction import Filter
 
 URL_VARIABLE = "EVALTRACE_JUDGE_URL"

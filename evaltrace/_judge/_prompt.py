@@ -9,8 +9,8 @@ import re2
 from msgspec import Struct
 
 from evaltrace._content import unique_keys
-from evaltrace._evidence._run_view import View
-from evaltrace.contract._evaluation import Criterion
+from evaltrace._evidence import View
+from evaltrace.contract import Criterion
 
 PROMPT_VERSION = 1  # Raise it with any change of wording: calibration holds only for the prompt that was measured.
 MAX_REASON = 400

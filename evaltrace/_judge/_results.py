@@ -10,9 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._folder import proof_folder
-from evaltrace._evidence._labels import RULE_PREFIX, ReviewFinding, read_findings
-from evaltrace._evidence._run_view import View
+from evaltrace._evidence import RULE_PREFIX, ReviewFinding, View, proof_folder, read_findings
 from evaltrace._files import check_schema, read_text, write_atomically
 from evaltrace._judge._prompt import PROMPT_VERSION
 from evaltrace._records import Attributes, Log, Record

@@ -12,14 +12,11 @@ from evaltrace._errors import InputError
 from evaltrace._pipeline import _probe, _verdicts
 from evaltrace._pipeline._stages import Evaluation, Pipeline
 from evaltrace._records import Record, Span, by_trace
-from evaltrace.contract import Contract
-from evaltrace.contract._contract import bundle_with
-from evaltrace.exporters._base import Destination
-from evaltrace.exporters._outbox import Outbox
-from evaltrace.grading._live_sessions import LiveSessions
-from evaltrace.monitors._monitor import Monitor
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.contract import Contract, bundle_with
+from evaltrace.exporters import Destination, Outbox
+from evaltrace.grading import LiveSessions
+from evaltrace.monitors import Monitor
+from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded, Run, RunRef
 
 Subscriber = Callable[[Graded, Sequence[Span]], object]

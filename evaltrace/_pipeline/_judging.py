@@ -12,12 +12,11 @@ from msgspec.structs import replace
 
 from evaltrace import _diagnostics, _names
 from evaltrace._errors import ContractError
-from evaltrace._evidence._run_view import View, sampled, view
-from evaltrace._judge._panel import URL_VARIABLE, Panel, has_endpoint
-from evaltrace._judge._results import Judgment, as_attributes
+from evaltrace._evidence import View, sampled, view
+from evaltrace._judge import URL_VARIABLE, Judgment, Panel, as_attributes, has_endpoint
 from evaltrace._records import Log, Scope, Span
 from evaltrace.contract import Contract
-from evaltrace.redaction._memory import Memory
+from evaltrace.redaction import Memory
 from evaltrace.run import Graded, Run
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ import secrets
 
 from evaltrace import _diagnostics
 from evaltrace._records import STATUS_ERROR, Event, Span
-from evaltrace.exporters._json import encode_line
-from evaltrace.exporters._protobuf import encode
+from evaltrace.exporters import encode, encode_line
 from evaltrace.redaction import Filter
 
 EVERY_SECONDS = 60

@@ -11,11 +11,9 @@ from msgspec.structs import replace
 from evaltrace import _names
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
-from evaltrace.grading._grader import Grader
-from evaltrace.ingest._assembly._annotate import annotate, annotate_run
-from evaltrace.ingest._assembly._assemble import assemble
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.grading import Grader
+from evaltrace.ingest import annotate, annotate_run, assemble
+from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded, Run
 
 _SPOOL_BYTES = 32 << 20

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from evaltrace import _names
 from evaltrace._records import Attributes, Event, Span
 from evaltrace.contract import Contract
-from evaltrace.ingest._assembly._annotate import annotate_run
+from evaltrace.ingest import annotate_run
 from evaltrace.run import Graded
 
 _NAME = "gen_ai.evaluation.name"

@@ -13,23 +13,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._artifacts import inspect_artifacts
-from evaltrace._evidence._identity import names_a_person
-from evaltrace._evidence._junit import read_junit
-from evaltrace._evidence._labels import read_findings
-from evaltrace._evidence._prompt_audit import current_bundle
-from evaltrace._evidence._run_view import View
+from evaltrace._evidence import View, current_bundle, inspect_artifacts, names_a_person, read_findings, read_junit
 from evaltrace._files import file_name, read_bytes
-from evaltrace._judge._conversation_index import ConversationIndex
-from evaltrace._judge._results import failed_criteria, with_judgments
+from evaltrace._judge import ConversationIndex, failed_criteria, with_judgments
 from evaltrace._review._golden_store import Golden, pretty, save
 from evaltrace._text import some, utc_now
-from evaltrace.contract import Contract
-from evaltrace.contract._evaluation import OVERALL
-from evaltrace.datasets._audit import detectors_in
-from evaltrace.datasets._manifest import read_manifest
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.contract import OVERALL, Contract
+from evaltrace.datasets import detectors_in, read_manifest
+from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded
 
 MAX_BYTES = 32 << 20

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._folder import proof_folder
+from evaltrace._evidence import proof_folder
 from evaltrace._files import check_schema, file_error, read_bytes, sha256, write_atomically
 from evaltrace.contract import Contract
 

@@ -14,12 +14,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._identity import names_a_person
+from evaltrace._evidence import names_a_person
 from evaltrace._review._queue import publish, unanswered
 from evaltrace._review._store import Item, Store
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter
-from evaltrace.report._html import render
+from evaltrace.report import render
 
 HOST = "127.0.0.1"
 MAX_BODY_BYTES = 256 << 10

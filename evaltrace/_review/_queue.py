@@ -6,15 +6,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from evaltrace._evidence._labels import RULE_PREFIX, labels_folder, question_version, rules_hash, to_csv
-from evaltrace._evidence._run_view import GroundTruth, sampled
+from evaltrace._evidence import RULE_PREFIX, GroundTruth, labels_folder, question_version, rules_hash, sampled, to_csv
 from evaltrace._files import file_name, write_atomically
-from evaltrace._judge._conversation_index import ConversationIndex
-from evaltrace._judge._results import read_judgments
+from evaltrace._judge import ConversationIndex, read_judgments
 from evaltrace._review._store import Item, MachineVerdict, Question, Store
 from evaltrace._text import plural
-from evaltrace.contract import Contract
-from evaltrace.contract._evaluation import OVERALL
+from evaltrace.contract import OVERALL, Contract
 from evaltrace.redaction import Filter
 from evaltrace.run import Graded
 

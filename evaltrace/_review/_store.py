@@ -11,8 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._labels import Label
-from evaltrace._evidence._run_view import View
+from evaltrace._evidence import Label, View
 from evaltrace._files import StrPath, check_schema, file_error
 
 SCHEMA = 1

@@ -7,19 +7,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evaltrace._evidence._artifacts import InspectedArtifact
-from evaltrace._evidence._junit import Tests, read_junit
-from evaltrace._evidence._prompt_audit import PromptAudit, current_bundle
+from evaltrace._evidence import InspectedArtifact, PromptAudit, Tests, current_bundle, read_junit
 from evaltrace._files import files_under
-from evaltrace._judge._calibration import Calibration
-from evaltrace._review._golden_store import CheckedGolden
+from evaltrace._judge import Calibration
+from evaltrace._review import CheckedGolden
 from evaltrace._status._runs import MODEL_COMPONENTS, Recording, differences
 from evaltrace._text import plural, some
 from evaltrace.contract import Contract
-from evaltrace.datasets._audit import Audit
-from evaltrace.datasets._case import Case
-from evaltrace.datasets._read import dataset_hash
-from evaltrace.grading._coverage import Coverage
+from evaltrace.datasets import Audit, Case, dataset_hash
+from evaltrace.grading import Coverage
 
 _STAND_IN = re.compile(r"(?<![a-z])(script(ed)?|fake|mock(ed)?|stub(bed)?|dummy|replay(ed)?|test(model)?)(?![a-z])")
 

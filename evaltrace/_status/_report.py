@@ -8,21 +8,25 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from evaltrace._authoring._lint import lint
+from evaltrace._authoring import lint
 from evaltrace._errors import InputError
-from evaltrace._evidence._artifacts import InspectedArtifact, inspect_artifacts
-from evaltrace._evidence._folder import proof_folder
-from evaltrace._evidence._prompt_audit import PromptAudit, audit_prompts, current_bundle
+from evaltrace._evidence import (
+    InspectedArtifact,
+    PromptAudit,
+    audit_prompts,
+    current_bundle,
+    inspect_artifacts,
+    proof_folder,
+)
 from evaltrace._files import check_schema, read_text
-from evaltrace._judge._calibration import Calibration, calibration
-from evaltrace._review._golden_store import verify
+from evaltrace._judge import Calibration, calibration
+from evaltrace._review import verify
 from evaltrace._status import _levels as levels
 from evaltrace._status._levels import Level
 from evaltrace._status._runs import read_recordings
 from evaltrace._text import plural
-from evaltrace.contract import Contract
-from evaltrace.contract._release import BUNDLE_COMPONENTS
-from evaltrace.datasets._audit import Audit, audit, open_dataset
+from evaltrace.contract import BUNDLE_COMPONENTS, Contract
+from evaltrace.datasets import Audit, audit, open_dataset
 
 MAX_BYTES = 64 << 20
 OFFLINE = ("static_validation", "deterministic_tests", "fixture_coverage")

@@ -5,16 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evaltrace._errors import InputError
-from evaltrace._evidence._identity import same_model
-from evaltrace._evidence._prompt_audit import current_bundle
+from evaltrace._evidence import current_bundle, same_model
 from evaltrace._files import files_under
-from evaltrace._judge._results import failed_criteria, with_judgments
+from evaltrace._judge import failed_criteria, with_judgments
 from evaltrace._text import plural, some
 from evaltrace.contract import Contract
-from evaltrace.datasets._manifest import MANIFEST, TRACES, Manifest, read_manifest
-from evaltrace.grading._coverage import Coverage
-from evaltrace.grading._grader import Grader
-from evaltrace.ingest._files import read_runs
+from evaltrace.datasets import MANIFEST, TRACES, Manifest, read_manifest
+from evaltrace.grading import Coverage, Grader
+from evaltrace.ingest import read_runs
 
 # These say when and how a result was measured, not what was measured.
 _INCIDENTAL = ("evaluation_date", "evaluator_version", "dataset_version")

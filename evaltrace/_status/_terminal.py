@@ -8,7 +8,7 @@ from rich.text import Text
 
 from evaltrace._status._report import Status
 from evaltrace._text import and_more
-from evaltrace.report._console import Printable, table
+from evaltrace.report import Printable, table
 
 MAX_LISTED = 8
 _COLOURS = {"pass": "green", "fail": "red", "pending": "yellow"}

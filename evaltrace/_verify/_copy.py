@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from evaltrace._pipeline._stages import Pipeline
+from evaltrace._pipeline import Pipeline
 from evaltrace._records import Record
 from evaltrace.contract import Contract
-from evaltrace.exporters._base import by_signal
-from evaltrace.exporters._json import encode_line
+from evaltrace.exporters import by_signal, encode_line
 
 
 class Copier:

@@ -11,9 +11,7 @@ import msgspec
 from evaltrace import _names
 from evaltrace._content import MARKER
 from evaltrace._records import Record, Span
-from evaltrace.redaction import Filter
-from evaltrace.redaction._hits import Hit, OverLimit, merged
-from evaltrace.redaction._scanner import Scanner
+from evaltrace.redaction import Filter, Hit, OverLimit, Scanner, merged
 
 CHUNK_BYTES = 1 << 20
 _OVERLAP = 16 << 10  # A secret up to this long is seen whole wherever a chunk ends.

@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from evaltrace._records import Record
 from evaltrace._verify._loopback import in_thread, serving
-from evaltrace.exporters._base import GRPC_SERVICES, SIGNALS
-from evaltrace.server._wire import PROTOBUF, Refusal, decode, decompress, success, too_large
+from evaltrace.exporters import GRPC_SERVICES, SIGNALS
+from evaltrace.server import PROTOBUF, Refusal, decode, decompress, success, too_large
 
 MAX_REQUEST_BYTES = 64 << 20
 

@@ -17,8 +17,7 @@ from typing import IO, Any
 from evaltrace._errors import InputError
 from evaltrace._files import file_error
 from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
-from evaltrace.ingest._formats._format import Copies
-from evaltrace.ingest._streams import read_pieces
+from evaltrace.ingest import Copies, read_pieces
 from evaltrace.redaction import Filter, Policy
 
 _READ_BYTES = 256 << 10

@@ -25,9 +25,8 @@ from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
 from evaltrace._verify._receiver import Payload, Receiver
 from evaltrace._verify._scan import SecretSearch
 from evaltrace.contract import Contract
-from evaltrace.redaction import Filter
-from evaltrace.redaction._hits import marker
-from evaltrace.sdk._collect._verify_report import ENDPOINT_VARIABLE, FOLDER_VARIABLE
+from evaltrace.redaction import Filter, marker
+from evaltrace.sdk import ENDPOINT_VARIABLE, FOLDER_VARIABLE
 
 SCHEMA = 1
 _GRACE_SECONDS = 10

@@ -26,10 +26,7 @@ def command(
 
     Give it to `evaltrace drift --baseline`, or name it under `monitoring.drift.reference` in the contract.
     """
-    from evaltrace.monitors import _reference
-    from evaltrace.monitors._drift import STABLE_RUNS
-    from evaltrace.monitors._profile import run_count
-    from evaltrace.monitors._recorded import variant_profile
+    from evaltrace.monitors import STABLE_RUNS, encode_reference, run_count, save_reference, variant_profile
 
     runs = graded_runs(files, contract)
     profile = variant_profile(runs, contract, variant)
@@ -37,8 +34,8 @@ def command(
         complain(f"Nothing was saved: a reference needs {STABLE_RUNS} runs or more, and there are {count}.")
         ctx.exit(UNDECIDED)
     if out:
-        _reference.save(profile, contract, out)
+        save_reference(profile, contract, out)
     else:
-        click.echo(_reference.encode(profile, contract), nl=False)
+        click.echo(encode_reference(profile, contract), nl=False)
     complain(f"A reference of {count:,} runs" + (f" is saved in {out}." if out else "."))
     ctx.exit(UNDECIDED if runs.problems else PASS)

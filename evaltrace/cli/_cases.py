@@ -60,8 +60,8 @@ def check(
 
     It fails when a reserved case is exposed, a case is kept too long, or one from production holds personal data.
     """
-    from evaltrace.datasets._audit import audit, open_dataset
-    from evaltrace.report._cases import audit_report
+    from evaltrace.datasets import audit, open_dataset
+    from evaltrace.report import audit_report
 
     found = audit(open_dataset(contract, paths, ledger=ledger, prompts=prompts))
     recorded = 0 if dry_run else found.dataset.ledger.append(found.unrecorded)
@@ -82,7 +82,7 @@ def expose(
     ids: tuple[str, ...], reason: str, paths: tuple[str, ...], contract: "Contract | None", ledger: str | None
 ) -> None:
     """Record that cases were used for tuning. It cannot be undone."""
-    from evaltrace.datasets._audit import expose_cases, open_dataset
+    from evaltrace.datasets import expose_cases, open_dataset
 
     dataset = open_dataset(contract, paths, ledger=ledger)
     lost = expose_cases(dataset, ids, reason)
@@ -107,8 +107,7 @@ def expose(
 def add(run_id: str, files: tuple[str, ...], contract: "Contract", to: str, ledger: str | None, **fields: Any) -> None:
     """Turn a failed production run into a regression case."""
     from evaltrace.cli._runs import runs_in_context
-    from evaltrace.datasets._audit import open_ledger
-    from evaltrace.datasets._regression import add_case, find_conversation, regression_case
+    from evaltrace.datasets import add_case, find_conversation, open_ledger, regression_case
 
     runs, conversations = runs_in_context(files, contract)
     conversation = find_conversation(runs, run_id)
@@ -124,7 +123,7 @@ def add(run_id: str, files: tuple[str, ...], contract: "Contract", to: str, ledg
 def export(paths: tuple[str, ...], contract: "Contract | None", out: str) -> None:
     """Write the cases as CSV for a spreadsheet, or as JSON lines."""
     from evaltrace._text import plural
-    from evaltrace.datasets._audit import export_cases, open_dataset
+    from evaltrace.datasets import export_cases, open_dataset
 
     dataset = open_dataset(contract, paths)
     changed = export_cases(dataset, Path(out))

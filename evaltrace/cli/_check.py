@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def _print_schema(ctx: click.Context, _param: click.Parameter, wanted: bool) -> None:
     if wanted and not ctx.resilient_parsing:
-        from evaltrace.report._editor_schema import editor_schema
+        from evaltrace.report import editor_schema
 
         click.echo(json.dumps(editor_schema(), indent=2))
         ctx.exit()
@@ -34,7 +34,7 @@ def command(contract: "Contract", as_json: bool, strict: bool) -> None:
 
     Exits 1 if there is an error, such as an unreachable node or a rule that cannot fire, and 2 if it does not load.
     """
-    from evaltrace.report._check import check, check_report
+    from evaltrace.report import check, check_report
 
     result = check(contract, strict=strict)
     if as_json:

@@ -57,7 +57,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 def share(value: str) -> float:
     from pydantic import TypeAdapter
 
-    from evaltrace.contract._release import Share
+    from evaltrace.contract import Share
 
     try:
         return TypeAdapter[float](Share).validate_python(value)

@@ -46,9 +46,8 @@ def command(ctx: click.Context, /, serve: bool, **options: Any) -> None:
         if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name} needs --serve.")
 
-    from evaltrace._demo._story import story
-    from evaltrace._demo._tour import Tour, isolate
-    from evaltrace._verify._receiver import Receiver
+    from evaltrace._demo import Tour, isolate, story
+    from evaltrace._verify import Receiver
 
     isolate()
     with Receiver() as receiver:
@@ -60,8 +59,7 @@ def command(ctx: click.Context, /, serve: bool, **options: Any) -> None:
 
 
 def _serve(options: dict[str, Any]) -> None:
-    from evaltrace._demo._serve import Service, banner, serving
-    from evaltrace._demo._shopflow import load
+    from evaltrace._demo import Service, banner, load, serving
 
     shop = load()
     service = Service(options["host"], options["port"], options["incident"], click.echo)

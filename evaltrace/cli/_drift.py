@@ -22,16 +22,14 @@ def command(
     ctx: click.Context, /, baseline: tuple[str, ...], candidate: tuple[str, ...], contract: "Contract", as_json: bool
 ) -> None:
     """Say what moved between two sets of runs. Exits 1 on drift, and 3 when there are too few runs to tell."""
-    from evaltrace.monitors import _drift_report
-    from evaltrace.monitors._drift import compare
-    from evaltrace.monitors._recorded import read_profile, trace_files
+    from evaltrace.monitors import compare, drift_document, read_profile, trace_files
 
     old, new = graded_runs(trace_files(baseline), contract), graded_runs(trace_files(candidate), contract)
     comparison = compare(read_profile(baseline, old, contract), read_profile(candidate, new, contract))
     if as_json:
-        print_json(_drift_report.document(comparison))
+        print_json(drift_document(comparison))
     else:
-        from evaltrace.report._drift import drift_report
+        from evaltrace.report import drift_report
 
         tell(drift_report(comparison, printable))
     decided = comparison.drifted is not None and not (old.problems or new.problems)

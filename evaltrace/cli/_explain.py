@@ -24,7 +24,7 @@ def command(wanted: str, files: tuple[str, ...], contract: "Contract", as_json: 
     The id may also be 8 or more first digits of a trace id, a span id, a case or a session. The exit code is the
     verdict's, or 2 if no run has the id.
     """
-    from evaltrace.report._explain import MAX_RUNS, document, explanation, find_runs
+    from evaltrace.report import MAX_RUNS, explain_document, explanation, find_runs
 
     runs = graded_runs(files, contract, shows_content=True)
     found, verdicts = find_runs(wanted, runs, output_filter())
@@ -34,7 +34,7 @@ def command(wanted: str, files: tuple[str, ...], contract: "Contract", as_json: 
     if len(verdicts) > len(found):
         complain(f"note: {len(verdicts):,} runs match, and the first {MAX_RUNS} follow.")
     if as_json:
-        click.echo(json.dumps(document(found, contract, output_filter()), indent=2))
+        click.echo(json.dumps(explain_document(found, contract, output_filter()), indent=2))
     else:
         for number, one in enumerate(found):
             show(*["", ""] * bool(number), *explanation(one, contract, printable))

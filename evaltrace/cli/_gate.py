@@ -40,9 +40,8 @@ def command(
     if [*baseline, *candidate].count("-") > 1:
         raise click.UsageError("Standard input can be read only once. Give one side a file.")
     refuse_to_overwrite([*baseline, *candidate, contract.file], [html, markdown])
-    from evaltrace.release._gate import gate
-    from evaltrace.release._provenance import read_side
-    from evaltrace.report._gate import _html, _markdown, _terminal
+    from evaltrace.release import gate, read_side
+    from evaltrace.report import gate_html, gate_markdown, gate_report
 
     before, after = graded_runs(baseline, contract), graded_runs(candidate, contract)
     result = gate(
@@ -53,13 +52,13 @@ def command(
     document = _common.output_filter().document(result)
     # Files come first: the reader of stdout may leave early.
     if markdown and markdown != "-":
-        write_atomically(markdown, _markdown.markdown(document))
+        write_atomically(markdown, gate_markdown(document))
     if html:
-        write_atomically(html, _html.html(document))
+        write_atomically(html, gate_html(document))
     if as_json:
         _common.print_json(result)
     elif markdown == "-":
-        click.echo(_markdown.markdown(document), nl=False)
+        click.echo(gate_markdown(document), nl=False)
     else:
-        _common.show(*_terminal.renderables(document, _common.printable))
+        _common.show(*gate_report(document, _common.printable))
     ctx.exit(_EXIT_CODES.get(result["decision"], _common.FAIL))

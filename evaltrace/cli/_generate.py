@@ -30,19 +30,18 @@ def command(
     ctx: click.Context, /, contract: "Contract", out: Path, check: bool, as_json: bool, **addresses: Any
 ) -> None:
     """Write Prometheus rules with their tests, a Grafana dashboard, server settings and rollout manifests."""
-    from evaltrace.monitors._generate import _files
-    from evaltrace.monitors._generate._servers import Addresses
-    from evaltrace.release._manifests import manifests
-    from evaltrace.report._generate import document, written_report
+    from evaltrace.monitors import Addresses, generate, outdated, write
+    from evaltrace.release import manifests
+    from evaltrace.report import generate_document, written_report
 
-    generated = _files.generate(contract, Addresses(**addresses), manifests(contract))
-    outdated = _files.outdated(generated.files, out)
+    generated = generate(contract, Addresses(**addresses), manifests(contract))
+    stale = outdated(generated.files, out)
     if not check:
-        _files.write(generated.files, out)
+        write(generated.files, out)
     if as_json:
-        print_json(document(generated, outdated))
+        print_json(generate_document(generated, stale))
     elif check:
-        say("\n".join(f"{out / name} is out of date." for name in outdated) or f"{out} is up to date.")
+        say("\n".join(f"{out / name} is out of date." for name in stale) or f"{out} is up to date.")
     else:
         tell(written_report(generated, contract, out))
-    ctx.exit(FAIL if check and outdated else PASS)
+    ctx.exit(FAIL if check and stale else PASS)

@@ -43,14 +43,14 @@ def command() -> None:
 @json_option
 def promote(run: str, files: tuple[str, ...], contract: "Contract", as_json: bool, **parts: Any) -> None:
     """Make one run golden. RUN is its id, its trace's id or its case, in the traces FILE..."""
-    from evaltrace._review import _golden
+    from evaltrace._review import Refused, Request, find_run, promote
 
     runs, conversations = runs_in_context(files, contract)
-    graded = _golden.find_run(run, runs, contract)
+    graded = find_run(run, runs, contract)
     folder, reasons = None, []
     try:
-        folder = str(_golden.promote(graded, conversations, _golden.Request(**parts), contract, output_filter()))
-    except _golden.Refused as refused:
+        folder = str(promote(graded, conversations, Request(**parts), contract, output_filter()))
+    except Refused as refused:
         reasons = refused.reasons
     if as_json:
         print_json({"schema": 1, "run": graded.run.id, "promoted": not reasons, "folder": folder, "reasons": reasons})
@@ -68,11 +68,12 @@ def verify(contract: "Contract", as_json: bool) -> None:
     """Check every golden run against its hashes. Exits 3 when there is none."""
     import msgspec
 
-    from evaltrace._review import _golden_store as store
+    from evaltrace._review import describe
+    from evaltrace._review import verify as verify_all
 
-    checked = store.verify(contract)
+    checked = verify_all(contract)
     if as_json:
         print_json({"schema": 1, "golden": msgspec.to_builtins(checked)})
     else:
-        tell(store.describe(checked, contract))
+        tell(describe(checked, contract))
     raise SystemExit(FAIL if any(one.problems for one in checked) else PASS if checked else UNDECIDED)

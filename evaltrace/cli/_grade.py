@@ -42,9 +42,8 @@ def command(
     A FILE may be a folder, or - for standard input. Exits 0 if every run passes, 1 if one fails or coverage is
     under a floor, 2 on bad input, and 3 if a run needs review, a file is cut off or there are no runs.
     """
-    from evaltrace.datasets._manifest import cases_without_evidence
-    from evaltrace.report._floors import parse_floors
-    from evaltrace.report._grade._reports import Reports
+    from evaltrace.datasets import cases_without_evidence
+    from evaltrace.report import Reports, parse_floors
 
     floors = parse_floors(fail_under)
     refuse_to_overwrite([*files, contract.file], [html, junit, markdown])
@@ -59,7 +58,7 @@ def command(
         for chunk in reports.json_chunks(summary):
             click.echo(chunk, nl=False)
     else:
-        from evaltrace.report._grade._terminal import grade_report
+        from evaltrace.report import grade_report
 
         show(*grade_report(summary, reports.findings, printable))
     sys.exit(EXIT_CODES[summary.verdict])

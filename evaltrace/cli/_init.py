@@ -17,7 +17,7 @@ from evaltrace.cli._runs import files_argument, graded_runs
 @click.option("--feature", metavar="NAME", help="The feature's name. Default: the agent's.")
 def command(files: tuple[str, ...], out: str | None, feature: str | None) -> None:
     """Draft a contract from recorded traces, for a person to prune."""
-    from evaltrace._authoring._draft import Draft
+    from evaltrace._authoring import Draft
     from evaltrace.contract import load
 
     if out and Path(out).is_file():

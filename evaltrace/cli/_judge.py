@@ -55,15 +55,14 @@ def command(
     """
     if bool(files) == only_calibration:
         raise click.UsageError("Give either trace files or --calibration.")
-    from evaltrace._judge._batch import judge_runs
-    from evaltrace._judge._calibration import calibration
+    from evaltrace._judge import calibration, judge_runs
 
     if only_calibration:
         measured = calibration(contract)
         if as_json:
             print_json({"schema": 1, "calibration": measured.to_json()})
         else:
-            from evaltrace.report._judge import calibration_report
+            from evaltrace.report import calibration_report
 
             tell(calibration_report(measured, printable))
         raise SystemExit({"failed": FAIL, "pending": UNDECIDED}.get(measured.state, PASS))
@@ -80,7 +79,7 @@ def command(
     if as_json:
         print_json({"schema": 1, **batch.to_json(contract), "calibration": measured.to_json()})
     else:
-        from evaltrace.report._judge import batch_report, calibration_report
+        from evaltrace.report import batch_report, calibration_report
 
         tell(batch_report(batch, contract, printable))
         tell(calibration_report(measured, printable))

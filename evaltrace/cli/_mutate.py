@@ -41,8 +41,8 @@ def command(
 
     Some mutants are harmless, so survivors fail the command only with --fail-under. Exits 3 if no run passes.
     """
-    from evaltrace._authoring._mutate import Mutation
-    from evaltrace.report._mutants import mutation_report
+    from evaltrace._authoring import Mutation
+    from evaltrace.report import mutation_report
 
     mutation, runs = Mutation(contract, max_runs=max_runs), graded_runs(files, contract)
     for graded in runs:

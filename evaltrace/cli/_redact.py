@@ -21,8 +21,8 @@ def command(files: tuple[str, ...], contract: "Contract") -> None:
 
     The copy grades as the original does. Exits 3 if there was nothing to copy, or part had to be left out.
     """
-    from evaltrace._verify._copy import Copier
-    from evaltrace.ingest._files import Skipped, read_records
+    from evaltrace._verify import Copier
+    from evaltrace.ingest import Skipped, read_records
 
     problems: list[InputError] = []
     copier, stdout = Copier(contract), sys.stdout.buffer

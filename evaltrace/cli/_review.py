@@ -37,15 +37,14 @@ def command(
     The runs in FILE... that a rule or the judge could not decide join the queue, with a stable sample of the rest.
     Without files, the queue is opened as it was left.
     """
-    from evaltrace._review import _queue
-    from evaltrace._review._store import Store
+    from evaltrace._review import Store, default_store, enqueue, progress, publish
 
-    with Store(store_path or _queue.default_store(contract), contract.feature) as store:
+    with Store(store_path or default_store(contract), contract.feature) as store:
         if files:
             runs, conversations = runs_in_context(files, contract)
-            _queue.enqueue(store, runs, conversations, contract, output_filter(), sample=sample)
-        _queue.publish(store, contract)
-        queue = _queue.progress(store, contract, reviewer)
+            enqueue(store, runs, conversations, contract, output_filter(), sample=sample)
+        publish(store, contract)
+        queue = progress(store, contract, reviewer)
         if as_json:
             print_json(queue.to_json())
         else:
@@ -55,7 +54,7 @@ def command(
         if no_serve or as_json or not queue.runs:
             raise SystemExit(UNDECIDED if queue.waiting or not queue.runs or (files and runs.problems) else PASS)
 
-        from evaltrace._review._page import serve
+        from evaltrace._review import serve
 
         def announce(url: str) -> None:
             say(f"Open {url}\nPress Ctrl-C to stop.")

@@ -9,7 +9,7 @@ from evaltrace.cli import _common
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
-    from evaltrace.release._state import State
+    from evaltrace.release import State
 
 _EXIT_CODES = {
     "promote": _common.PASS, "rollback": _common.FAIL, "hold": _common.UNDECIDED,
@@ -35,11 +35,11 @@ def _options(function: Callable[..., None]) -> Callable[..., None]:
 
 def _report(state: "State", *, as_json: bool) -> None:
     if as_json:
-        from evaltrace.release._rollout import describe
+        from evaltrace.release import describe
 
         _common.print_json(describe(state))
     else:
-        from evaltrace.report._rollout import rollout_report
+        from evaltrace.report import rollout_report
 
         _common.tell(rollout_report(state, _common.printable))
 
@@ -57,18 +57,18 @@ def start(
     state: str, prometheus: str | None, contract: "Contract", as_json: bool, gate: str | None, skip_shadow: bool
 ) -> None:
     """Begin a rollout, in shadow. Without -c, the contract is ./contract.yaml."""
-    from evaltrace.release import _rollout
+    from evaltrace.release import start
 
-    _report(_rollout.start(state, contract, prometheus=prometheus, gate=gate, skip_shadow=skip_shadow), as_json=as_json)
+    _report(start(state, contract, prometheus=prometheus, gate=gate, skip_shadow=skip_shadow), as_json=as_json)
 
 
 @command.command()
 @_options
 def step(state: str, prometheus: str | None, contract: "Contract | None", as_json: bool) -> None:
     """Look at the evidence once: promote, hold or rollback."""
-    from evaltrace.release import _rollout
+    from evaltrace.release import step
 
-    after = _rollout.step(state, contract=contract, prometheus=prometheus)
+    after = step(state, contract=contract, prometheus=prometheus)
     _report(after, as_json=as_json)
     raise SystemExit(_EXIT_CODES[after.last.decision if after.status == "running" else after.status])
 
@@ -77,7 +77,7 @@ def step(state: str, prometheus: str | None, contract: "Contract | None", as_jso
 @_options
 def status(state: str, as_json: bool, **_: object) -> None:
     """Show the last decision. Exits 0 if complete, 1 if rolled back, 3 if under way."""
-    from evaltrace.release._state import read_state
+    from evaltrace.release import read_state
 
     found = read_state(state)
     _report(found, as_json=as_json)
@@ -89,9 +89,9 @@ def status(state: str, as_json: bool, **_: object) -> None:
 @click.option("--reason", default="aborted by hand", help="For the log.")
 def abort(state: str, contract: "Contract | None", as_json: bool, reason: str, **_: object) -> None:
     """Roll back now. Exits 1, as every rollback does."""
-    from evaltrace.release import _rollout
+    from evaltrace.release import abort
 
-    _report(_rollout.abort(state, reason, contract=contract), as_json=as_json)
+    _report(abort(state, reason, contract=contract), as_json=as_json)
     raise SystemExit(_common.FAIL)
 
 
@@ -103,10 +103,9 @@ def abort(state: str, contract: "Contract | None", as_json: bool, reason: str, *
 @click.option("--token-file", metavar="FILE", help="Holds the token that callers present; or set EVALTRACE_TOKEN.")
 def serve(state: str, prometheus: str | None, host: str, port: int, token_file: str | None) -> None:
     """Answer Argo Rollouts and Flagger."""
-    from evaltrace.server import _rollout
-    from evaltrace.server._serve_options import read_token
+    from evaltrace.server import read_token, serve_rollout
 
     def announce(url: str) -> None:
         _common.complain(f"Listening on {url}")
 
-    _rollout.serve(state, prometheus, host=host, port=port, token=read_token(token_file), on_ready=announce)
+    serve_rollout(state, prometheus, host=host, port=port, token=read_token(token_file), on_ready=announce)

@@ -85,11 +85,8 @@ def command(agent: str, paths: tuple[str, ...], contract: "Contract", as_json: b
     """
     import msgspec
 
-    from evaltrace._harness._runner import Plan, run_cases
-    from evaltrace._harness._scoring import load_scores
-    from evaltrace._harness._summary import FailureDetails, summary
-    from evaltrace._harness._trials import Settings
-    from evaltrace.datasets._audit import open_dataset
+    from evaltrace._harness import FailureDetails, Plan, Settings, load_scores, run_cases, summary
+    from evaltrace.datasets import open_dataset
 
     if options["resume"] and options["overwrite"]:
         raise click.UsageError("--resume and --overwrite exclude each other.")

@@ -12,7 +12,7 @@ from evaltrace._files import StrPath
 from evaltrace.cli._common import FAIL, PASS, UNDECIDED, complain, output_filter
 
 if TYPE_CHECKING:
-    from evaltrace._judge._conversation_index import ConversationIndex
+    from evaltrace._judge import ConversationIndex
     from evaltrace.contract import Contract
     from evaltrace.run import Graded
 
@@ -54,8 +54,8 @@ class GradedRuns(Iterator["Graded"]):
     def _read(self, files: Sequence[StrPath], contract: "Contract") -> Generator["Graded", None, None]:
         from msgspec.structs import replace
 
-        from evaltrace.grading._grader import Grader
-        from evaltrace.ingest._files import Skipped, runs_and_traces
+        from evaltrace.grading import Grader
+        from evaltrace.ingest import Skipped, runs_and_traces
 
         def report(problem: InputError) -> None:
             if isinstance(problem, Skipped):
@@ -78,7 +78,7 @@ def graded_runs(files: Sequence[StrPath], contract: "Contract", *, shows_content
 
 def runs_in_context(files: Sequence[str], contract: "Contract") -> tuple[GradedRuns, "ConversationIndex"]:
     """For every command that passes a run's content on."""
-    from evaltrace._judge._conversation_index import ConversationIndex, rereadable
+    from evaltrace._judge import ConversationIndex, rereadable
 
     kept = click.get_current_context().with_resource(rereadable(files))
     return graded_runs(kept, contract), ConversationIndex(kept, contract, output_filter())

@@ -20,8 +20,7 @@ def command(paths: tuple[str, ...], contract: "Contract | None", as_json: bool) 
     It prints places and detectors, never the values. Without a contract the built-in detectors apply.
     Exits 1 if it finds any, and 3 if something could not be searched or there was nothing to search.
     """
-    from evaltrace._verify._scan import scan
-    from evaltrace._verify._terminal import scan_report
+    from evaltrace._verify import scan, scan_report
 
     result = scan(paths, output_filter().policy, ignoring=contract.file if contract else None)
     if as_json:

@@ -43,11 +43,11 @@ def command(
     contract: "Contract", no_grpc: bool, token_file: str | None, max_request_mb: int, max_memory_mb: int, **flags: Any
 ) -> None:
     """Receive OTLP from apps in any language, then redact, grade, count and forward it."""
-    from evaltrace.server._serve_options import Options, read_token
+    from evaltrace.server import Options, read_token
 
     flags |= {"max_request_bytes": max_request_mb << 20, "max_memory_bytes": max_memory_mb << 20}
     options = Options(grpc=not no_grpc, token=read_token(token_file), **flags)
 
-    from evaltrace.server._serve import serve  # Slow to import, so bad flags are refused first.
+    from evaltrace.server import serve  # Slow to import, so bad flags are refused first.
 
     serve(contract, options, say)

@@ -19,14 +19,14 @@ def command(contract: "Contract", strict: bool, as_json: bool) -> None:
 
     Everything is worked out from the contract and the files in its proof folder. Nothing is written.
     """
-    from evaltrace._status._report import PENDING, status
-    from evaltrace.release._readiness import readiness
+    from evaltrace._status import PENDING, status
+    from evaltrace.release import readiness
 
     found = status(contract, authority=readiness(contract).summary)
     if as_json:
         print_json(found.to_json())
     else:
-        from evaltrace._status._terminal import status_report
+        from evaltrace._status import status_report
 
         tell(status_report(found, printable))
     raise SystemExit({"pass": PASS, "fail": FAIL, PENDING: UNDECIDED if strict else PASS}.get(found.overall, UNDECIDED))

@@ -41,8 +41,7 @@ def command(
 
     Exits 1 if a secret came out or an exporter bypasses the filter, and 3 if nothing arrived or no marker went in.
     """
-    from evaltrace._verify._terminal import last_errors, receipt_report
-    from evaltrace._verify._trial import Verification
+    from evaltrace._verify import Verification, last_errors, receipt_report
 
     verification = Verification(contract)
     result = output_filter().document(verification.run(app, files=files, grpc=grpc, timeout_seconds=timeout))

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from evaltrace._schema import Invalid, Many, Model, Text
-from evaltrace.redaction._policy import Pattern
+from evaltrace.redaction import Pattern
 
 
 class Source(Model):

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from evaltrace._errors import suggest
 from evaltrace._schema import Invalid, Many, Model, Path, Text
 from evaltrace.contract._graph import Tier
-from evaltrace.redaction._policy import _valid_pattern
+from evaltrace.redaction import valid_pattern
 from evaltrace.run import Status
 
 _NUMBER = (int | float, "a number")
@@ -30,7 +30,7 @@ def _check_operator(name: str, operand: Any, at: Path) -> None:
     if not isinstance(operand, kind):
         raise Invalid(f"`{name}` has the wrong type.", f"Give it {words}.", *at)
     if name == "$matches":
-        _valid_pattern(operand)
+        valid_pattern(operand)
 
 
 def _valid_match(pattern: Any, at: Path = ()) -> Any:
@@ -193,7 +193,7 @@ def _valid_target(target: str) -> str:
 
 
 _OPTIONS = ("hard", "group", "description", "covers", "scope")
-_SWITCHES = ("evidence", "terminates", "recovers", "no_sensitive")
+SWITCHES = ("evidence", "terminates", "recovers", "no_sensitive")
 
 
 class Rule(Model):
@@ -227,7 +227,7 @@ class Rule(Model):
         if isinstance(data, str):
             data = {data: None}
         if isinstance(data, dict):
-            return {key: True if value is None and key in _SWITCHES else value for key, value in data.items()}
+            return {key: True if value is None and key in SWITCHES else value for key, value in data.items()}
         return super().expand(data)
 
     @classmethod

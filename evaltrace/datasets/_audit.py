@@ -18,8 +18,7 @@ from evaltrace.datasets._case import CONDITIONS, PAIRED, STRATA, Case
 from evaltrace.datasets._csv import to_csv
 from evaltrace.datasets._ledger import Entry, Exposure, Ledger, entry_for, today
 from evaltrace.datasets._read import case_files, dataset_hash, read_cases
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.redaction import Filter, Memory
 
 _PROVENANCE = ("reason", "updated", "rights", "personal_data")
 

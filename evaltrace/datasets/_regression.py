@@ -12,8 +12,7 @@ from evaltrace.datasets._audit import detectors_in, expired
 from evaltrace.datasets._case import Case
 from evaltrace.datasets._ledger import Ledger, entry_for, today
 from evaltrace.datasets._read import read_cases
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded, Run
 
 

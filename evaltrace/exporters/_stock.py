@@ -114,7 +114,7 @@ def to_log_record(log: Log) -> Any:
     return made
 
 
-def _to_readable_log(log: Log) -> Any:
+def to_readable_log(log: Log) -> Any:
     made = to_log_record(log)
     return logs_module("sdk.logs").ReadableLogRecord(made.log_record, made.resource, made.instrumentation_scope)
 
@@ -139,7 +139,7 @@ class Stock(Destination):
         return f"{self.signals[0]} to {type(self._exporter).__name__}"
 
     def send(self, batch: Batch, timeout_seconds: float) -> Outcome:
-        made = [to_readable_span(one) if isinstance(one, Span) else _to_readable_log(one) for one in batch.records]
+        made = [to_readable_span(one) if isinstance(one, Span) else to_readable_log(one) for one in batch.records]
         failed = getattr(self._exporter.export(made), "name", None) == "FAILURE"
         return Refused("the exporter reported a failure", "exporter_error") if failed else Delivered()
 

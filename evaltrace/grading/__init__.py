@@ -1,6 +1,18 @@
 """Rules and coverage: functions of a run and a contract."""
 
-from evaltrace.grading._coverage import Coverage
+from evaltrace.grading._checks import BARE, LABEL, PARTIAL, RESUMES, UNRUN, YES
+from evaltrace.grading._coverage import KINDS, Coverage, Kind
+from evaltrace.grading._edges import cycles
 from evaltrace.grading._grader import Grader
+from evaltrace.grading._live_sessions import LiveSessions
+from evaltrace.grading._matching import check_key, regex
+from evaltrace.grading._reach import distances
+from evaltrace.grading._recording import Labels, Recorder
+from evaltrace.grading._rules import RULE_KINDS
+from evaltrace.grading._rules._approval import refusal
+from evaltrace.grading._rules._edits import as_failed, changed, family, inserted, with_steps
+from evaltrace.grading._rules._kind import Mutants
+from evaltrace.grading._selectors import Matcher
+from evaltrace.grading._sessions import conversation_of, too_long, without_resumed
 
 __all__ = ["Coverage", "Grader"]

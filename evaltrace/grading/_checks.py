@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 from evaltrace._content import MALFORMED, MARKER, parse, text_of, value_of
-from evaltrace.contract._contract import Contract
+from evaltrace.contract import Contract
 from evaltrace.grading._matching import arguments_match, check_key, matches
 from evaltrace.run import Run
 

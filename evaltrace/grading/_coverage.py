@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._graph import STATUSES, GraphEdge
+from evaltrace.contract import STATUSES, Contract, GraphEdge
 from evaltrace.grading._edges import cycles, declared_edges, is_declared, when
 from evaltrace.grading._rules._effects import compensations, uncompensated
 from evaltrace.run import Edge, Graded

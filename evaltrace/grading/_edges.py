@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 
-from evaltrace.contract._graph import END, START, Graph
+from evaltrace.contract import END, START, Graph
 from evaltrace.run import Edge, Run, Step
 
 Link = tuple[Step | None, Step | None]  # None is the start, or the end.

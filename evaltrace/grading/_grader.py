@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
 
-from evaltrace.contract._contract import Contract
+from evaltrace.contract import Contract
 from evaltrace.grading._edges import declared_edges, edges
 from evaltrace.grading._recording import Recorder
 from evaltrace.grading._rules import RULE_KINDS

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from evaltrace._content import MALFORMED, MARKER, parse, text_of
-from evaltrace.redaction._policy import compile_pattern
+from evaltrace.redaction import compile_pattern
 
 _ABSENT: Any = object()
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from evaltrace._content import MARKER
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._graph import STATUSES
+from evaltrace.contract import STATUSES, Contract
 from evaltrace.grading._checks import KEY, LABEL
 from evaltrace.grading._matching import check_key
 from evaltrace.grading._rules import RULE_KINDS

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from evaltrace._content import MARKER
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Selector
+from evaltrace.contract import Contract, Selector
 from evaltrace.grading._checks import NO, YES, Check, arguments_check, result_check
 from evaltrace.grading._matching import all_of
 from evaltrace.run import Step

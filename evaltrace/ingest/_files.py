@@ -12,7 +12,7 @@ from evaltrace import _diagnostics
 from evaltrace._errors import InputError
 from evaltrace._files import StrPath, file_error
 from evaltrace._records import Record, Span
-from evaltrace.contract._contract import Contract
+from evaltrace.contract import Contract
 from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.ingest._by_trace import Trace, Traces
 from evaltrace.ingest._formats._detect import OtherJson, Unknown

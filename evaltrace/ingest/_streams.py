@@ -21,7 +21,7 @@ MAX_DOCUMENT_BYTES = 256 << 20  # One line, one JSON document or one protobuf me
 _BUFFER = 1 << 16
 _JSON_GROWTH, _PROTOBUF_GROWTH = 3, 8  # Bytes of memory for a byte of input, when spans are small.
 _BLANK = b" \t\r\n\x1a\x1e\0"
-_BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_BINARY = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _OTLP = re.compile(rb'\s*\{\s*"(?:resourceSpans|batches|resourceLogs)"')
 _PACKED = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"BZh9": "bzip2"}
 
@@ -166,13 +166,14 @@ def _read(source: Any, on_read: Callable[[int], None], file: _File) -> Iterator[
     if head[:1] == b"\0" and head[4:5] == b"\n" and not head.startswith(codecs.BOM_UTF32_BE):
         yield from file.framed(_stream(chunks))
         return
-    if (encoding := json.detect_encoding(head)) != "utf-8":
-        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))
-        head = head.decode(encoding, errors="ignore").encode()
     # Protobuf begins with the byte of a line feed, and soon has others that no text does.
     if head.startswith(b"\n") and _BINARY.search(head, 0, 4096):
         yield file.protobuf(_rest(_stream(chunks)))
-    elif (start := head.lstrip(_BLANK))[:1] in b"{[" and not head.startswith(b"\0"):
+        return
+    if (encoding := json.detect_encoding(head)) != "utf-8":
+        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))
+        head = head.decode(encoding, errors="ignore").encode()
+    if (start := head.lstrip(_BLANK))[:1] in b"{[" and not head.startswith(b"\0"):
         yield from file.json(_stream(chunks))
     elif start.startswith((b"```", b"//", b"/*", b"#")):
         raise Unknown("it begins with a comment or a Markdown fence, which JSON does not allow.", "Remove that line.")

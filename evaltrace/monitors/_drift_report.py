@@ -41,7 +41,7 @@ def summary(comparison: Comparison) -> Iterator[str]:
         yield "Several components changed, so the drift cannot be attributed to one."
 
 
-def document(comparison: Comparison) -> dict[str, Any]:
+def drift_document(comparison: Comparison) -> dict[str, Any]:
     signals = {
         name: {
             "drifted": signal.drifted,

@@ -6,10 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import get_args
 
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import conditions, measures
-from evaltrace.contract._graph import END, START
-from evaltrace.contract._measures import Measure, declared_measures, plain
+from evaltrace.contract import END, START, Contract, Measure, conditions, declared_measures, measures, plain
 from evaltrace.monitors._families import Key
 from evaltrace.redaction import Filter
 from evaltrace.run import Answer, Decision, Edge, Result, Status

@@ -16,8 +16,7 @@ from prometheus_client.metrics_core import Metric
 
 from evaltrace import _diagnostics
 from evaltrace._errors import InputError, suggest
-from evaltrace.contract import Contract
-from evaltrace.contract._contract import bundle_with
+from evaltrace.contract import Contract, bundle_with
 from evaltrace.monitors import _reference
 from evaltrace.monitors._exposition import Exposition, empty_families
 from evaltrace.monitors._families import Key

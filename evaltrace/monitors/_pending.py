@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from evaltrace.contract._release import BUNDLE_COMPONENTS, BUNDLE_RECORDS
+from evaltrace.contract import BUNDLE_COMPONENTS, BUNDLE_RECORDS
 from evaltrace.monitors._conversations import Turns
 from evaltrace.monitors._labels import OTHER, Labels
 from evaltrace.monitors._profile import COMPONENT, NUMERIC, SCORE, SHARES, Profile, merge

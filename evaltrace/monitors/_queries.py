@@ -5,10 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import Condition
-from evaltrace.contract._measures import Measure, plain
-from evaltrace.contract._thresholds import in_slice
+from evaltrace.contract import Condition, Contract, Measure, in_slice, plain
 from evaltrace.monitors._families import FAMILIES, metric
 from evaltrace.monitors._labels import DERIVED, Labels, histogram_of
 from evaltrace.monitors._rates import RATE_NAMED

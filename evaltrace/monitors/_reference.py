@@ -27,16 +27,16 @@ class _Saved(_Header):
     signals: dict[str, Table]
 
 
-def encode(profile: Profile, contract: Contract) -> bytes:
+def encode_reference(profile: Profile, contract: Contract) -> bytes:
     signals = {name: Table(table.runs, dict(sorted(table.counts.items()))) for name, table in sorted(profile.items())}
     saved = _Saved(KIND, VERSION, contract.feature, contract.hash, signals)
     return msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"
 
 
-def save(profile: Profile, contract: Contract, path: Path) -> None:
+def save_reference(profile: Profile, contract: Contract, path: Path) -> None:
     if path.is_file() and path.stat().st_size and not is_reference(path):
         raise InputError("this file is not a saved reference, so it is left alone.", "Choose another name.", path)
-    write_atomically(path, encode(profile, contract))
+    write_atomically(path, encode_reference(profile, contract))
 
 
 def is_reference(path: StrPath) -> bool:

@@ -31,7 +31,7 @@ def re2_options(*, latin1: bool) -> Any:
     return options
 
 
-def _valid_pattern(pattern: str) -> str:
+def valid_pattern(pattern: str) -> str:
     try:
         compiled = compile_pattern(pattern)
     except (re2.error, UnicodeError) as error:
@@ -63,7 +63,7 @@ def _valid_field(name: str) -> str:
     return name
 
 
-Pattern = Annotated[Text, AfterValidator(_valid_pattern)]
+Pattern = Annotated[Text, AfterValidator(valid_pattern)]
 
 
 class Policy(Model):

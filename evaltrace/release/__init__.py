@@ -1,6 +1,35 @@
 """Release decisions: the canary's rule, and which conversations it gets."""
 
-from evaltrace.release._assign import Assignment, assign, route
-from evaltrace.release._canary import CanaryVerdict, canary_verdict
+from typing import TYPE_CHECKING
+
+from evaltrace._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from evaltrace.release._assign import Assignment, assign, route
+    from evaltrace.release._canary import CanaryVerdict, canary_verdict
+    from evaltrace.release._controllers import Answer, Controller, Hook
+    from evaltrace.release._gate import gate
+    from evaltrace.release._manifests import manifests
+    from evaltrace.release._prometheus import checked_url
+    from evaltrace.release._provenance import read_side
+    from evaltrace.release._readiness import Readiness, readiness
+    from evaltrace.release._rollout import abort, describe, start, step
+    from evaltrace.release._state import SHADOW, State, read_state
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "_assign": "Assignment assign route",
+            "_canary": "CanaryVerdict canary_verdict",
+            "_controllers": "Answer Controller Hook",
+            "_gate": "gate",
+            "_manifests": "manifests",
+            "_prometheus": "checked_url",
+            "_provenance": "read_side",
+            "_readiness": "Readiness readiness",
+            "_rollout": "abort describe start step",
+            "_state": "SHADOW State read_state",
+        },
+    )
 
 __all__ = ["Assignment", "CanaryVerdict", "assign", "canary_verdict", "route"]

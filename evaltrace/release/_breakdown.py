@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from evaltrace.contract._measures import Measure
+from evaltrace.contract import Measure
 from evaltrace.release._compare import estimate
 from evaltrace.release._provenance import Side
 from evaltrace.release._sample import Row, by_case

@@ -8,11 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from evaltrace._text import figure, plural, some
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import Condition
-from evaltrace.contract._measures import Measure
-from evaltrace.contract._thresholds import Threshold, in_slice
-from evaltrace.monitors._rates import RATE_NAMED
+from evaltrace.contract import Condition, Contract, Measure, Threshold, in_slice
+from evaltrace.monitors import RATE_NAMED
 from evaltrace.release import _intervals
 from evaltrace.release._compare import Comparison, Estimate, estimate, unit_of
 from evaltrace.release._sample import Row, by_case, is_binary, value_of

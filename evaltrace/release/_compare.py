@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from evaltrace._text import figure
-from evaltrace.contract._measures import UNIT_OF, Measure
+from evaltrace.contract import UNIT_OF, Measure
 from evaltrace.release import _intervals
 from evaltrace.release._sample import Row, by_case, case_means, is_binary
 

@@ -8,11 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from evaltrace._judge._calibration import calibration
+from evaltrace._judge import calibration
 from evaltrace._text import figure, plural, some
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import ROLLBACK, Condition, measures
-from evaltrace.contract._measures import Measure, rule_measure
+from evaltrace.contract import ROLLBACK, Condition, Contract, Measure, measures, rule_measure
 from evaltrace.release import _breakdown, _checks
 from evaltrace.release._checks import Check
 from evaltrace.release._compare import Comparison, compare

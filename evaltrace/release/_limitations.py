@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evaltrace._text import plural, some
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import ROLLBACK, measures
+from evaltrace.contract import ROLLBACK, Contract, measures
 from evaltrace.release._checks import soft_failures, threshold_check
 from evaltrace.release._provenance import BundleDifference, Side
 from evaltrace.release._readiness import Readiness

@@ -3,10 +3,8 @@
 from msgspec import Struct
 
 from evaltrace._text import figure, plural
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import ROLLBACK, Condition
-from evaltrace.monitors._labels import OTHER, Labels, histogram_of
-from evaltrace.monitors._queries import Queries
+from evaltrace.contract import ROLLBACK, Condition, Contract
+from evaltrace.monitors import OTHER, Labels, Queries, histogram_of
 from evaltrace.release._canary import Decision, evidence_above
 from evaltrace.release._prometheus import Prometheus, total
 from evaltrace.release._state import StageFinding, State

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import requests
 
 from evaltrace._errors import InputError
-from evaltrace.monitors._queries import duration, selector
+from evaltrace.monitors import duration, selector
 
 TIMEOUT_SECONDS = 10
 TOKEN_VARIABLE = "EVALTRACE_PROMETHEUS_TOKEN"

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from evaltrace._errors import InputError
-from evaltrace._judge._results import with_judgments
+from evaltrace._judge import with_judgments
 from evaltrace._text import plural, some
-from evaltrace.contract import Contract
-from evaltrace.contract._release import BUNDLE_COMPONENTS
-from evaltrace.datasets._manifest import Manifest, read_manifest
+from evaltrace.contract import BUNDLE_COMPONENTS, Contract
+from evaltrace.datasets import Manifest, read_manifest
 from evaltrace.release._checks import Check
 from evaltrace.release._sample import Row, to_row
 from evaltrace.run import Graded

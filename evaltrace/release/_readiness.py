@@ -4,10 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import ROLLBACK, Condition, conditions
-from evaltrace.contract._graph import TIERS, Tier
-from evaltrace.contract._measures import plain
+from evaltrace.contract import ROLLBACK, TIERS, Condition, Contract, Tier, conditions, plain
 
 
 class Readiness(Struct, frozen=True, kw_only=True):

@@ -16,8 +16,7 @@ import requests
 from evaltrace._errors import InputError
 from evaltrace._files import StrPath, check_schema, read_text
 from evaltrace._text import duration
-from evaltrace.contract import Contract, load
-from evaltrace.contract._conditions import ROLLBACK
+from evaltrace.contract import ROLLBACK, Contract, load
 from evaltrace.redaction import Filter
 from evaltrace.release._canary import Decision
 from evaltrace.release._prometheus import Prometheus, checked_url

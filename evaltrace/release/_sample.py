@@ -9,9 +9,8 @@ from statistics import fmean
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaltrace.contract._measures import Measure
-from evaltrace.contract._thresholds import in_slice
-from evaltrace.monitors._rates import RATE_NAMED, RATES
+from evaltrace.contract import Measure, in_slice
+from evaltrace.monitors import RATE_NAMED, RATES
 from evaltrace.run import Graded, Run, Verdict
 
 CRITICAL = "critical"

@@ -3,13 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from evaltrace._text import duration, plural, some
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import ROLLBACK, Condition, conditions, measures
-from evaltrace.contract._measures import declared_measures, plain
-from evaltrace.monitors._labels import NO_STAGE, Labels
-from evaltrace.monitors._queries import Match, Unmeasurable, selector
-from evaltrace.monitors._queries import duration as promql_duration
-from evaltrace.monitors._rates import RATES
+from evaltrace.contract import ROLLBACK, Condition, Contract, conditions, declared_measures, measures, plain
+from evaltrace.monitors import NO_STAGE, RATES, Labels, Match, Unmeasurable, selector
+from evaltrace.monitors import duration as promql_duration
 from evaltrace.release._canary import Counts, canary_verdict
 from evaltrace.release._live import FATAL, LiveThresholds
 from evaltrace.release._prometheus import Prometheus, Unavailable, Vector, total

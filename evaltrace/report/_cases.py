@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evaltrace._text import plural
-from evaltrace.datasets._audit import Audit
+from evaltrace.datasets import Audit
 
 
 def audit_report(found: Audit, recorded: int) -> Iterator[str]:

@@ -8,11 +8,11 @@ from msgspec import Struct
 from rich.console import RenderableType
 from rich.text import Text
 
-from evaltrace._authoring._lint import Flaw, lint
+from evaltrace._authoring import Flaw, lint
 from evaltrace._text import plural
 from evaltrace.contract import Contract
-from evaltrace.grading._grader import Grader
-from evaltrace.release._readiness import Readiness, readiness
+from evaltrace.grading import Grader
+from evaltrace.release import Readiness, readiness
 from evaltrace.report._console import Printable, label, one_line
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from evaltrace.redaction import Filter
-from evaltrace.redaction._memory import Memory
+from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded, Run, Step, Verdict
 
 _Text = Callable[[str], str]

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from evaltrace.monitors._drift import Comparison
-from evaltrace.monitors._drift_report import lines, status, summary
+from evaltrace.monitors import Comparison, lines, status, summary
 from evaltrace.report._console import Printable, table
 
 _STYLES = {"drifted": "bold red", "stable": "green", "unknown": "yellow"}

@@ -6,9 +6,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from evaltrace._schema import Invalid, Model, _listed
-from evaltrace.contract import Contract
-from evaltrace.contract._contract import VERSION
-from evaltrace.contract._rules import _SWITCHES
+from evaltrace.contract import SWITCHES, VERSION, Contract
 
 _NULL, _TEXT, _LIST = {"type": "null"}, {"type": "string"}, {"type": "array"}
 _NAMES = {"type": "array", "items": {"type": ["string", "number"]}}
@@ -76,7 +74,7 @@ class _WithShortForms(GenerateJsonSchema):
         if model.__name__ == "ReviewPolicy":
             del full["additionalProperties"]  # Any other key is prose.
         if model.__name__ == "Rule":
-            return _either(full, {"enum": list(_SWITCHES)})
+            return _either(full, {"enum": list(SWITCHES)})
         forms = [form for value, form in _PROBES if _expands(model, value)]
         return _either(full, *forms) if forms else full
 

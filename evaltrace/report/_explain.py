@@ -10,8 +10,7 @@ from rich.text import Text
 
 from evaltrace._errors import InputError
 from evaltrace._text import shortened
-from evaltrace.contract import Contract
-from evaltrace.contract._release import BUNDLE_COMPONENTS
+from evaltrace.contract import BUNDLE_COMPONENTS, Contract
 from evaltrace.redaction import Filter
 from evaltrace.report._clean import cleaned
 from evaltrace.report._console import STYLES, Printable, label, labelled_line, one_line, table
@@ -68,7 +67,7 @@ def find_runs(wanted: str, runs: Iterable[Graded], clean: Filter) -> tuple[list[
     return found, verdicts
 
 
-def document(found: Iterable[Graded], contract: Contract, clean: Filter) -> dict[str, Any]:
+def explain_document(found: Iterable[Graded], contract: Contract, clean: Filter) -> dict[str, Any]:
     groups = clean.document(rule_groups(contract))
     return {"schema": SCHEMA, "runs": [run_document(one, groups) for one in found]}
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from evaltrace._errors import InputError, suggest
-from evaltrace.grading._coverage import KINDS, Kind
+from evaltrace.grading import KINDS, Kind
 
 
 def parse_floors(options: Iterable[str]) -> dict[str, float]:

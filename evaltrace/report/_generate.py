@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from evaltrace.contract import Contract
-from evaltrace.monitors._generate._files import Generated
+from evaltrace.monitors import Generated
 
 
-def document(generated: Generated, outdated: Sequence[str]) -> dict[str, Any]:
+def generate_document(generated: Generated, outdated: Sequence[str]) -> dict[str, Any]:
     return {
         "schema": 1,
         "files": list(generated.files),

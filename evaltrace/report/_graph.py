@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evaltrace._text import plural
-from evaltrace.contract import Contract
-from evaltrace.contract._graph import END, START, STATUSES
-from evaltrace.grading._coverage import Coverage
+from evaltrace.contract import END, START, STATUSES, Contract
+from evaltrace.grading import Coverage
 
 State = Literal["covered", "missed", "undeclared", "terminal"]
 

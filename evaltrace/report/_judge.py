@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.table import Table
 
-from evaltrace._judge._batch import Batch
-from evaltrace._judge._calibration import Calibration
-from evaltrace._judge._results import judgments_file
+from evaltrace._judge import Batch, Calibration, judgments_file
 from evaltrace._text import and_more, plural
 from evaltrace.contract import Contract
 from evaltrace.report._console import Printable, table

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from evaltrace._authoring._mutate import FATES
+from evaltrace._authoring import FATES
 from evaltrace._text import plural
 from evaltrace.report._console import Printable, one_line, table
 

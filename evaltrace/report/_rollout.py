@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from evaltrace.release._state import SHADOW, State
+from evaltrace.release import SHADOW, State
 from evaltrace.report._console import Printable, table
 
 _STYLES = {"promote": "green", "hold": "yellow", "rollback": "red"}

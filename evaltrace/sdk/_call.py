@@ -20,9 +20,9 @@ from evaltrace._digest import digest
 from evaltrace._errors import Denied
 from evaltrace._records import Attributes, Event
 from evaltrace.contract import Contract
-from evaltrace.redaction._hits import marker
-from evaltrace.redaction._values import Cut
+from evaltrace.redaction import Cut, marker
 from evaltrace.sdk._collect._open_run import OpenRun
+from evaltrace.sdk._collect._tracker import Ending
 from evaltrace.sdk._intercept import Interception, intercepting
 from evaltrace.sdk._snapshot import MAX_BYTES, snapshot, take_aside
 from evaltrace.sdk._spec import Spec
@@ -44,7 +44,7 @@ class Host(Protocol):
     contract: Contract
     tracer: trace.Tracer
     groups: dict[int, OpenRun]
-    ending: "dict[int, Call]"
+    ending: dict[int, Ending]
 
     @property
     def is_watched(self) -> bool:

@@ -11,10 +11,8 @@ from evaltrace import _names
 from evaltrace._digest import digest
 from evaltrace._errors import Denied
 from evaltrace._records import Event
-from evaltrace.contract import Contract
-from evaltrace.contract._graph import TIERS
-from evaltrace.grading._grader import Grader
-from evaltrace.grading._rules._approval import refusal
+from evaltrace.contract import TIERS, Contract
+from evaltrace.grading import Grader, refusal
 from evaltrace.run import Approval
 from evaltrace.sdk._call import Call, executor_digest
 from evaltrace.sdk._collect._open_run import OpenRun

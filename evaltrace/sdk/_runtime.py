@@ -13,7 +13,7 @@ from evaltrace import _diagnostics, _names
 from evaltrace._dialects import detached_span
 from evaltrace._errors import Denied, InputError
 from evaltrace._records import Attributes, Scope, Span
-from evaltrace.redaction._memory import Memory
+from evaltrace.redaction import Memory
 from evaltrace.run import Decision, RunRef
 from evaltrace.sdk._call import Call, current, origin
 from evaltrace.sdk._collect._delivery import Delivery

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from evaltrace import _diagnostics, _digest
 from evaltrace._errors import InputError, suggest
 from evaltrace._files import StrPath
-from evaltrace._pipeline._engine import Engine
-from evaltrace.contract._contract import Contract, ContractLike, load
-from evaltrace.exporters import _destinations
-from evaltrace.exporters._base import Destination
-from evaltrace.grading._grader import Grader
-from evaltrace.redaction._logging import use_by_default
+from evaltrace._pipeline import Engine
+from evaltrace.contract import Contract, ContractLike, load
+from evaltrace.exporters import Destination, from_environment, listed, resolve
+from evaltrace.grading import Grader
+from evaltrace.redaction import use_by_default
 from evaltrace.sdk import _exits, _state, _threads
 from evaltrace.sdk._collect import _verify_report
 from evaltrace.sdk._collect._delivery import Delivery
@@ -66,10 +65,10 @@ def configure(
                     *_providers.unguarded_exporters(log_provider, "logs"),
                 ]
             )
-        chosen = None if exporters is None else _destinations.listed(exporters)
+        chosen = None if exporters is None else listed(exporters)
         # What is bad is refused before the earlier set-up is given up.
         length_limit = _providers.length_limit()
-        _destinations.resolve(chosen or [])
+        resolve(chosen or [])
         Grader(loaded)
         shutdown()
         _digest.reload_key()
@@ -111,7 +110,7 @@ def configure(
         if metrics_port is not None:
             engine.monitor.serve(metrics_port, metrics_host)
         if judge or (loaded.judge and judge is None):
-            from evaltrace._pipeline._judging import attach
+            from evaltrace._pipeline import attach
 
             runtime.judging = attach(engine, loaded, judge)
     return loaded
@@ -126,11 +125,11 @@ def _refuse(names: list[str]) -> None:
 def _destinations_for(chosen: list[object] | None, spans: SpanBridge, logs: LogBridge | None) -> list[Destination]:
     theirs = [*spans.exporters(), *(logs.exporters() if logs else ())]
     if chosen is None:
-        return _destinations.from_environment() if spans.exporters() or spans.guarded else _destinations.resolve(None)
+        return from_environment() if spans.exporters() or spans.guarded else resolve(None)
     # `verify` reads what arrives at its receiver, which an app that names its own exporters would never reach.
     receiver = os.environ.get(_verify_report.ENDPOINT_VARIABLE)
     fresh = [item for item in chosen if not any(item is exporter for exporter in theirs)]
-    return _destinations.resolve([*fresh, receiver] if receiver else fresh)
+    return resolve([*fresh, receiver] if receiver else fresh)
 
 
 def flush(timeout_seconds: float = 10) -> bool:

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evaltrace._pipeline._engine import Engine
+    from evaltrace._pipeline import Engine
     from evaltrace.sdk._runtime import Runtime
 
 runtime: "Runtime | None" = None
 on_configure: "list[Callable[[Engine], object]]" = []
+
+
+def current_runtime() -> "Runtime | None":
+    return runtime

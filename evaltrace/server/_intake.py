@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from evaltrace import _diagnostics, _names
-from evaltrace._pipeline._engine import Engine
+from evaltrace._pipeline import Engine
 from evaltrace._records import Attributes, Record, Resource, Scope, Span
-from evaltrace.exporters._base import Signal
+from evaltrace.exporters import Signal
 from evaltrace.run import RunRef
 from evaltrace.server._trace_buffer import Piece, Traces
 from evaltrace.server._wire import Refusal, decode, decompress

@@ -8,7 +8,7 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from evaltrace import _diagnostics
-from evaltrace.exporters._base import GRPC_SERVICES, SIGNALS, Signal
+from evaltrace.exporters import GRPC_SERVICES, SIGNALS, Signal
 from evaltrace.server._intake import READ_SECONDS, RETRY_SECONDS, Intake
 from evaltrace.server._wire import PROTOBUF, Refusal, success
 

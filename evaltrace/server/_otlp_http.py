@@ -13,7 +13,7 @@ from google.rpc import status_pb2
 
 from evaltrace import _diagnostics
 from evaltrace._errors import InputError
-from evaltrace.exporters._base import SIGNALS, Signal
+from evaltrace.exporters import SIGNALS, Signal
 from evaltrace.run import RunRef
 from evaltrace.server._intake import READ_SECONDS, RETRY_SECONDS, Intake
 from evaltrace.server._wire import JSON, PROTOBUF, Refusal, success, too_large

@@ -13,10 +13,7 @@ from aiohttp.typedefs import Handler
 
 from evaltrace._errors import InputError
 from evaltrace.redaction import Filter
-from evaltrace.release._controllers import Answer, Controller, Hook
-from evaltrace.release._prometheus import checked_url
-from evaltrace.release._rollout import describe
-from evaltrace.release._state import read_state
+from evaltrace.release import Answer, Controller, Hook, checked_url, describe, read_state
 from evaltrace.server._serve_options import is_loopback
 
 MAX_BODY_BYTES = 64 << 10
@@ -100,7 +97,7 @@ async def _serve(routes: _Routes, host: str, port: int, on_ready: Callable[[str]
         await stop.wait()
 
 
-def serve(
+def serve_rollout(
     state: str, prometheus: str | None, *, host: str, port: int, token: str | None, on_ready: Callable[[str], object]
 ) -> None:
     """Returns on Ctrl-C or SIGTERM. The state need not exist yet: until it does, every answer is `hold`."""

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from evaltrace._errors import InputError
 from evaltrace._files import read_bytes
-from evaltrace._pipeline._engine import Engine
+from evaltrace._pipeline import Engine
 from evaltrace.contract import Contract
 from evaltrace.server import _otlp_grpc, _otlp_http
 from evaltrace.server._intake import Intake
@@ -74,7 +74,7 @@ async def _run(engine: Engine, options: Options, say: Say) -> None:
 
 
 def _attach_judge(engine: Engine) -> Callable[[float], object]:
-    from evaltrace._pipeline._judging import attach
+    from evaltrace._pipeline import attach
 
     return attach(engine, engine.contract)
 

@@ -8,9 +8,7 @@ from urllib.parse import urlsplit
 
 from evaltrace._errors import InputError
 from evaltrace._files import read_text
-from evaltrace.exporters._base import Destination
-from evaltrace.exporters._destinations import resolve
-from evaltrace.exporters._files import Files
+from evaltrace.exporters import Destination, Files, resolve
 
 GRPC_PORT = 4317
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from evaltrace import _names
 from evaltrace._dialects import role
 from evaltrace._records import Log, Record, Span
-from evaltrace.redaction._memory import Memory
+from evaltrace.redaction import Memory
 
 _HAS_IS_REMOTE, _IS_REMOTE = 0x100, 0x200
 _OBJECT_BYTES, _RECORD_OBJECTS = 130, 6

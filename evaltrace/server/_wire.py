@@ -4,7 +4,7 @@ import zlib
 
 from evaltrace._errors import InputError
 from evaltrace._records import Record
-from evaltrace.exporters._base import Signal
+from evaltrace.exporters import Signal
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _WINDOWS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
@@ -56,7 +56,7 @@ def decompress(body: bytes, content_encoding: str, max_bytes: int) -> bytes:
 
 
 def decode(signal: Signal, content_type: str, body: bytes) -> list[Record]:
-    from evaltrace.ingest._formats._otlp import decode_json, decode_protobuf
+    from evaltrace.ingest import decode_json, decode_protobuf
 
     try:
         if content_type == JSON:

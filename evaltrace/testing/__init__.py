@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+from evaltrace._lazy import lazy_names
+
 if TYPE_CHECKING:
     from evaltrace.testing._runs import AgentRuns
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "_runs": "AgentRuns",
+        },
+    )
 
 __all__ = ["AgentRuns"]
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if name != "AgentRuns":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from evaltrace.testing._runs import AgentRuns
-
-        return AgentRuns

@@ -32,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "evaltrace(contract): the contract for this test's agent_runs fixture.")
     if options := config.getoption("evaltrace_fail_under"):
         from evaltrace._errors import InputError
-        from evaltrace.report._floors import parse_floors
+        from evaltrace.report import parse_floors
 
         try:
             config.stash[_FLOORS] = parse_floors(options)

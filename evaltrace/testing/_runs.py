@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, NoReturn, get_args, overload
 from evaltrace._errors import suggest
 from evaltrace._text import and_more
 from evaltrace.redaction import Filter
-from evaltrace.report._clean import cleaned
-from evaltrace.report._path import finding, findings_text, path_text, title
+from evaltrace.report import cleaned, finding, findings_text, path_text, title
 from evaltrace.run import Graded, Result
-from evaltrace.sdk._setup import flush
+from evaltrace.sdk import flush
 
 if TYPE_CHECKING:
-    from evaltrace._pipeline._engine import Engine
+    from evaltrace._pipeline import Engine
 
 _MAX_SHOWN = 10
 _NO_RUNS = (

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from evaltrace._text import plural
 from evaltrace.contract import Contract, load
-from evaltrace.grading._coverage import Coverage
+from evaltrace.grading import Coverage
 from evaltrace.redaction import Filter
-from evaltrace.report._floors import shortfalls
-from evaltrace.report._graph import graph_use
+from evaltrace.report import graph_use, shortfalls
 from evaltrace.run import Graded
 
 if TYPE_CHECKING:
-    from evaltrace._pipeline._engine import Engine
+    from evaltrace._pipeline import Engine
     from evaltrace.testing._runs import AgentRuns
 
 
@@ -40,7 +39,7 @@ class SessionCoverage:
     @contextlib.contextmanager
     def recording(self, contract: Contract | None) -> Iterator["AgentRuns"]:
         """With a contract, the SDK is set up for the test alone and exports nothing. Otherwise the app's is used."""
-        from evaltrace.sdk import _setup, _state
+        from evaltrace.sdk import configure, current_runtime, flush, on_configure, shutdown
         from evaltrace.testing._runs import AgentRuns
 
         runs, unsubscribes = AgentRuns(), list[Callable[[], None]]()
@@ -56,17 +55,17 @@ class SessionCoverage:
             unsubscribes.append(engine.subscribe(record))
 
         if contract:
-            _setup.configure(contract, exporters=[], judge=False, flush_on_sigterm=False)
+            configure(contract, exporters=[], judge=False, flush_on_sigterm=False)
         else:
-            _setup.flush()  # Earlier tests' runs are not this one's.
-        if _state.runtime:
-            follow(_state.runtime.engine)
-        _state.on_configure.append(follow)
+            flush()  # Earlier tests' runs are not this one's.
+        if runtime := current_runtime():
+            follow(runtime.engine)
+        on_configure.append(follow)
         try:
             yield runs
         finally:
-            _state.on_configure.remove(follow)
-            (_setup.shutdown if contract else _setup.flush)()
+            on_configure.remove(follow)
+            (shutdown if contract else flush)()
             for unsubscribe in unsubscribes:
                 unsubscribe()
 

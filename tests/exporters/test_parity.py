@@ -17,7 +17,7 @@ from evaltrace.exporters._base import Batch, Delivered
 from evaltrace.exporters._destinations import resolve
 from evaltrace.exporters._protobuf import encode
 from evaltrace.exporters._settings import plug_in
-from evaltrace.exporters._stock import _to_readable_log, to_readable_span
+from evaltrace.exporters._stock import to_readable_log, to_readable_span
 
 TESTED = [
     "ENDPOINT",
@@ -60,7 +60,7 @@ class Senders:
         # The SDK's own start-up code reads PROTOCOL. With none it would take gRPC, and we take HTTP.
         name = _get_exporter_entry_point("otlp" if self.chosen else "otlp_proto_http", self.signal)
         exporter = plug_in(f"opentelemetry_{self.signal}_exporter", name)
-        result = exporter.export([(to_readable_span if self.signal == "traces" else _to_readable_log)(self.record)])
+        result = exporter.export([(to_readable_span if self.signal == "traces" else to_readable_log)(self.record)])
         exporter.shutdown()
         return result.name == "SUCCESS"
 

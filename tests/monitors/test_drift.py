@@ -17,7 +17,7 @@ from evaltrace.grading._grader import Grader
 from evaltrace.ingest._files import read_runs
 from evaltrace.monitors import _reference
 from evaltrace.monitors._drift import ALPHA, compare, compare_signal
-from evaltrace.monitors._drift_report import document
+from evaltrace.monitors._drift_report import drift_document
 from evaltrace.monitors._labels import Labels
 from evaltrace.monitors._monitor import Monitor
 from evaltrace.monitors._profile import MAX_KEYS, Table
@@ -43,7 +43,7 @@ def profile(items):
 
 
 def report(before, after):
-    return document(compare(profile(before), profile(after)))
+    return drift_document(compare(profile(before), profile(after)))
 
 
 def drifted(found):
@@ -115,7 +115,7 @@ def test_invented_names_keep_a_profile_bounded_and_still_show():
     invented = profile(graded(f"t{n}", scores={f"s{n}": 1}, bundle={f"c{n}": "x"}) for n in range(3000))
     assert len(invented) <= MAX_TABLES + 10
     assert max(len(table.counts) for table in invented.values()) <= MAX_KEYS
-    moved = document(compare(profile(runs(100)), invented))["signals"]["tool_mix"]["moved"]
+    moved = drift_document(compare(profile(runs(100)), invented))["signals"]["tool_mix"]["moved"]
     assert moved[0]["runs_with"] == "(undeclared)"
 
 
@@ -234,7 +234,7 @@ def test_baseline_does_not_overwrite_traces():
     transcripts("a.jsonl", 1, "lookup")
     shutil.copy("a.jsonl", "copy")
     with pytest.raises(InputError, match="left alone"):
-        _reference.save({}, shop(), Path("a.jsonl"))
+        _reference.save_reference({}, shop(), Path("a.jsonl"))
     assert Path("a.jsonl").read_text() == Path("copy").read_text()
 
 

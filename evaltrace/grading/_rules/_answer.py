@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from evaltrace._content import MARKER
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Switch, Terminates
+from evaltrace.contract import Contract, Switch, Terminates
 from evaltrace.grading._checks import NO, YES, Sensitive
 from evaltrace.grading._rules._input import (
     NO_OUTPUT,

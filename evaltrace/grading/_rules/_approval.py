@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from evaltrace import _digest
 from evaltrace._content import MARKER, is_clean
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Selector
+from evaltrace.contract import Contract, Selector
 from evaltrace.grading._checks import BARE, RESUMES, UNRUN
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unreadable, verdict
 from evaltrace.grading._rules._kind import Mutants, RuleKind

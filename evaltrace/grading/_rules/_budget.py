@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from evaltrace._text import plural
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Budget
+from evaltrace.contract import Budget, Contract
 from evaltrace.grading._checks import PARTIAL
 from evaltrace.grading._rules._edits import MAX_ADDED_STEPS, inserted
 from evaltrace.grading._rules._input import (

@@ -1,8 +1,7 @@
 """The `declared` rule: every step, or every edge, is in the graph."""
 
 from evaltrace._content import MARKER
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._graph import edge_text
+from evaltrace.contract import Contract, edge_text
 from evaltrace.grading._edges import declared_edges, edge_of, is_declared, links, when
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unreadable, verdict
 from evaltrace.grading._rules._kind import RuleKind, Void

@@ -2,8 +2,7 @@
 
 from evaltrace._content import MARKER, parse, text_of
 from evaltrace._digest import digest, is_digest
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Recovers, Selector
+from evaltrace.contract import Contract, Recovers, Selector
 from evaltrace.grading._checks import KEY, KEYLESS, UNRUN, YES
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
 from evaltrace.grading._rules._kind import Notes, RuleKind

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from evaltrace.contract._contract import Contract
+from evaltrace.contract import Contract
 from evaltrace.grading._rules._input import RuleCheck
 from evaltrace.run import Run, Step
 

@@ -1,7 +1,6 @@
 """The rules about the order of two steps: before and after."""
 
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import After, Before
+from evaltrace.contract import After, Before, Contract
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
 from evaltrace.grading._rules._kind import RuleKind, Void
 from evaltrace.grading._selectors import Matcher

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from evaltrace._text import plural
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Selector
+from evaltrace.contract import Contract, Selector
 from evaltrace.grading._checks import YES
 from evaltrace.grading._rules._edits import UNDECLARED, inserted
 from evaltrace.grading._rules._input import (

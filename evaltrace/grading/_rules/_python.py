@@ -15,7 +15,7 @@ from msgspec import structs
 
 from evaltrace._content import MARKER
 from evaltrace._errors import ContractError
-from evaltrace.contract._contract import Contract
+from evaltrace.contract import Contract
 from evaltrace.grading._matching import check_key
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap
 from evaltrace.grading._rules._kind import RuleKind

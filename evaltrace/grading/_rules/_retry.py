@@ -8,8 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from evaltrace._content import MARKER, is_clean, parse, text_of
 from evaltrace._digest import canonical
 from evaltrace._text import plural
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Retry
+from evaltrace.contract import Contract, Retry
 from evaltrace.grading._rules._approval import digest_of
 from evaltrace.grading._rules._edits import MAX_ADDED_STEPS, as_failed, changed, inserted
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, verdict

@@ -4,8 +4,7 @@ import functools
 
 from msgspec.structs import replace
 
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Schema, Selector
+from evaltrace.contract import Contract, Schema, Selector
 from evaltrace.grading._checks import YES, Check, Part, schema_check
 from evaltrace.grading._rules._edits import changed
 from evaltrace.grading._rules._input import (

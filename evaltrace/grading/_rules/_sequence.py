@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._rules import Sequence
+from evaltrace.contract import Contract, Sequence
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
 from evaltrace.grading._rules._kind import RuleKind
 from evaltrace.grading._selectors import Matcher

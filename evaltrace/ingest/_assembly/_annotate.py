@@ -7,7 +7,7 @@ from evaltrace import _names as names
 from evaltrace._content import MARKER, is_clean
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import Attributes, Span
-from evaltrace.contract._contract import Contract
+from evaltrace.contract import Contract
 from evaltrace.ingest._assembly._plan import Plan, plan_for
 from evaltrace.ingest._assembly._sources import Found
 from evaltrace.ingest._assembly._steps import approved_digest, is_plain_call, paused_calls, recorded_checks, step_of

@@ -9,8 +9,8 @@ from evaltrace import _names as names
 from evaltrace._content import MARKER, flag, number, optional_text
 from evaltrace._errors import InputError
 from evaltrace._records import Span
-from evaltrace.contract._contract import Contract
-from evaltrace.grading._checks import LABEL, PARTIAL, RESUMES
+from evaltrace.contract import Contract
+from evaltrace.grading import LABEL, PARTIAL, RESUMES
 from evaltrace.ingest._assembly._parts import Parts
 from evaltrace.ingest._assembly._plan import Plan, plan_for
 from evaltrace.ingest._assembly._sources import ANSWERS

@@ -8,7 +8,7 @@ from evaltrace import _dialects
 from evaltrace import _names as names
 from evaltrace._content import is_clean, optional_text
 from evaltrace._records import STATUS_ERROR, Span
-from evaltrace.grading._sessions import without_resumed
+from evaltrace.grading import without_resumed
 from evaltrace.ingest._assembly._duplicates import without_doubles
 from evaltrace.ingest._assembly._plan import Plan
 from evaltrace.ingest._assembly._sources import Found

@@ -2,8 +2,8 @@
 
 import functools
 
-from evaltrace.contract._contract import Contract
-from evaltrace.grading._recording import Labels, Recorder
+from evaltrace.contract import Contract
+from evaltrace.grading import Labels, Recorder
 from evaltrace.ingest._assembly._sources import Sources
 
 

@@ -8,9 +8,8 @@ from evaltrace import _dialects
 from evaltrace import _names as names
 from evaltrace._content import MARKER, flag, is_clean, parse, strings, text_of, value_of
 from evaltrace._records import Span
-from evaltrace.contract._contract import Contract
-from evaltrace.contract._evidence import Evidence, Source
-from evaltrace.grading._matching import check_key, regex
+from evaltrace.contract import Contract, Evidence, Source
+from evaltrace.grading import check_key, regex
 from evaltrace.run import Answer, Step
 
 ANSWERS: dict[str | None, Answer] = {answer: answer for answer in get_args(Answer)}

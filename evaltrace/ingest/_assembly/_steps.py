@@ -7,8 +7,7 @@ from evaltrace import _names as names
 from evaltrace._content import is_clean, number, optional_text, strings
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import STATUS_ERROR, Attributes, Span
-from evaltrace.grading._checks import BARE, LABEL, UNRUN, YES
-from evaltrace.grading._recording import Labels
+from evaltrace.grading import BARE, LABEL, UNRUN, YES, Labels
 from evaltrace.run import Approval, Step
 
 # A tool span without these, and of no dialect with ways of its own, needs none of the special cases.

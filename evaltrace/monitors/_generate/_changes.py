@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from evaltrace.contract._conditions import measures
+from evaltrace.contract import measures
 from evaltrace.monitors._families import metric
 from evaltrace.monitors._generate._context import NUMBER, Alert, Context, literal
 from evaltrace.monitors._generate._examples import Example, Traffic

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from evaltrace.contract import Contract
-from evaltrace.contract._conditions import conditions
+from evaltrace.contract import Contract, conditions
 from evaltrace.monitors._generate._examples import Example, Traffic
 from evaltrace.monitors._labels import Labels
 from evaltrace.monitors._queries import Queries, Query, selector

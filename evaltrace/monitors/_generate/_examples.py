@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from evaltrace.contract._conditions import Condition
+from evaltrace.contract import Condition
 from evaltrace.monitors._families import FAMILIES, metric
 from evaltrace.monitors._labels import Labels, histogram_of
 from evaltrace.monitors._queries import Queries, rate_of, selector

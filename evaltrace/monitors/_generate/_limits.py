@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evaltrace.contract._conditions import ROLLBACK, Condition
+from evaltrace.contract import ROLLBACK, Condition
 from evaltrace.monitors._generate._context import NUMBER, PERCENT, Alert, Context, NotBuilt, literal
 from evaltrace.monitors._generate._examples import either_side
 from evaltrace.monitors._queries import Unmeasurable

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evaltrace.contract._rates import RateLimits, alert_name
+from evaltrace.contract import RateLimits, alert_name
 from evaltrace.monitors._generate._context import PERCENT, Alert, Context, NotBuilt
 from evaltrace.monitors._rates import RATES
 from evaltrace.monitors._rates._rate import Rate, RateAlert

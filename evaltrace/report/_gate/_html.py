@@ -58,7 +58,7 @@ def _gauge(check: Document) -> dict[str, Any] | None:
     return _mark(check["observed"], low, high) | {"limit": round(3 + 94 * (check["limit"] - low) / (high - low), 2)}
 
 
-def html(document: Document) -> str:
+def gate_html(document: Document) -> str:
     slices: dict[str, list[Document]] = {}
     for row in _forest(document["slices"]):
         slices.setdefault(row["slice"], []).append(row)

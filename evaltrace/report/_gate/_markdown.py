@@ -52,5 +52,5 @@ def _parts(document: Document) -> Iterator[str]:
         yield _folded(f"Limitations ({len(lines)})", "\n".join(f"- {escape(line)}" for line in lines))
 
 
-def markdown(document: Document) -> str:
+def gate_markdown(document: Document) -> str:
     return "\n\n".join(_parts(document)) + "\n"

@@ -64,7 +64,7 @@ def _add_rows(table: Table, title: str, rows: list[Document], clean: Printable) 
         table.add_row(Text(f"  {plural(len(still), 'measure')} unchanged", "dim"))
 
 
-def renderables(document: Document, clean: Printable) -> Iterator[RenderableType]:
+def gate_report(document: Document, clean: Printable) -> Iterator[RenderableType]:
     decision = document["decision"]
     yield Text.assemble(
         (clean(document["feature"]), "bold"),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from evaltrace.contract._graph import END, START
+from evaltrace.contract import END, START
 from evaltrace.report._grade._layout import NODE_HEIGHT, Link, Point, lay_out
 from evaltrace.report._graph import EdgeUse, GraphUse, NodeUse
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate, combinations, pairwise
 from statistics import fmean
 
-from evaltrace.contract._graph import END, START
-from evaltrace.grading._reach import distances
+from evaltrace.contract import END, START
+from evaltrace.grading import distances
 
 NODE_HEIGHT = 38
 _CLEARANCE = 24  # Above and below a layer of labels.

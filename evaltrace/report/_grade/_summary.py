@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from evaltrace._text import inflected, plural
 from evaltrace.contract import Contract
-from evaltrace.grading._coverage import Coverage, Kind
+from evaltrace.grading import Coverage, Kind
 from evaltrace.redaction import Filter
 from evaltrace.report._floors import shortfalls
 from evaltrace.report._graph import GraphUse, graph_use

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evaltrace._pipeline._engine import Engine
+from evaltrace._pipeline import Engine
 from evaltrace._records import Record
-from evaltrace.exporters._base import by_signal
+from evaltrace.exporters import by_signal
 from evaltrace.sdk._otel._bridge import LogBridge, SpanBridge
 from evaltrace.sdk._otel._convert import within_limit
 from evaltrace.sdk._otel._protect import without_literals

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evaltrace._records import Attributes, Event, Log, Span
-from evaltrace.redaction._memory import Memory
+from evaltrace.redaction import Memory
 from evaltrace.run import Approval
 
 MAX_LABELS = 512

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from evaltrace import _diagnostics
-from evaltrace._pipeline._engine import Engine
+from evaltrace._pipeline import Engine
 from evaltrace.sdk._collect._delivery import Delivery
 from evaltrace.sdk._collect._tracker import Tracker
 from evaltrace.sdk._collect._verify_report import VerifyReporter

@@ -4,14 +4,13 @@ import collections
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from evaltrace import _diagnostics
 from evaltrace._dialects import may_be_a_run
-from evaltrace._records import Record
-from evaltrace.sdk._call import Call
+from evaltrace._records import Attributes, Event, Record
 from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
 
@@ -21,6 +20,15 @@ BATCH = 256
 _OVERHEAD = 1500  # What a span weighs beside its text.
 
 Item = tuple[OpenRun | None, Record, int, int]  # With the id of the span that has ended, if one has, and a size.
+
+
+class Ending(Protocol):
+    """One of our own calls, with what it kept off its span."""
+
+    group: OpenRun
+    attributes: Attributes
+    events: tuple[Event, ...]
+    size: int
 
 
 def _weight(value: Any, depth: int = 0) -> int:
@@ -35,7 +43,7 @@ class Tracker:
     def __init__(self, on_drop: Callable[[str, int], None]) -> None:
         self.groups: dict[int, OpenRun] = {}  # By span id.
         self.live: dict[OpenRun, None] = {}  # Oldest first.
-        self.ending: dict[int, Call] = {}
+        self.ending: dict[int, Ending] = {}
         self.queue: collections.deque[Item] = collections.deque()
         self.wake = threading.Event()
         self.bytes = 0

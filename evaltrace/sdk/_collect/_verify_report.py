@@ -11,10 +11,10 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from evaltrace import _diagnostics
 from evaltrace._files import write_atomically
-from evaltrace._pipeline._engine import Engine
+from evaltrace._pipeline import Engine
 from evaltrace._records import Record
 from evaltrace.contract import Contract
-from evaltrace.exporters._stock import logs_module
+from evaltrace.exporters import logs_module
 from evaltrace.redaction import Filter
 from evaltrace.sdk._otel import _private, _providers
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from evaltrace import _diagnostics, _names
 from evaltrace._dialects import role
-from evaltrace._pipeline._engine import Engine
+from evaltrace._pipeline import Engine
 from evaltrace._records import Log, Record, Span
 from evaltrace.run import Graded
 from evaltrace.sdk._collect._open_run import OpenRun

@@ -9,9 +9,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 
 from evaltrace import _diagnostics
 from evaltrace._records import Record, Span
-from evaltrace.exporters._base import Signal
-from evaltrace.exporters._settings import variable
-from evaltrace.exporters._stock import to_log_record, to_readable_span
+from evaltrace.exporters import Signal, to_log_record, to_readable_span, variable
 from evaltrace.sdk._otel import _private
 from evaltrace.sdk._otel._convert import Converter
 from evaltrace.sdk._otel._protect import Protected, filter_in_place, outgoing

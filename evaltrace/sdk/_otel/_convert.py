@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from evaltrace import _names
 from evaltrace._records import NO_RESOURCE, NO_SCOPE, Attributes, Event, Link, Log, Record, Resource, Scope, Span
-from evaltrace.redaction._values import Cut
+from evaltrace.redaction import Cut
 from evaltrace.sdk._otel._private import attributes_of, may_have_events_or_links
 
 SAMPLED = 0x01

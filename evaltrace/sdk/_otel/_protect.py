@@ -7,10 +7,8 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanLimits
 
 from evaltrace import _diagnostics
 from evaltrace._records import Record, Span, by_trace
-from evaltrace.exporters._protobuf import encode
-from evaltrace.exporters._stock import _to_readable_log, to_readable_span
-from evaltrace.redaction import Filter
-from evaltrace.redaction._logging import default_filter
+from evaltrace.exporters import encode, to_readable_log, to_readable_span
+from evaltrace.redaction import Filter, default_filter
 from evaltrace.sdk._otel._convert import Converter
 
 E = TypeVar("E")
@@ -56,7 +54,7 @@ def _filtered_export(export: Callable[..., Any], redactor: Filter | None) -> Cal
         try:
             records = [converter.span(one) if isinstance(one, ReadableSpan) else converter.log(one) for one in batch]
             made = [
-                to_readable_span(r) if isinstance(r, Span) else _to_readable_log(r) for r in outgoing(records, redactor)
+                to_readable_span(r) if isinstance(r, Span) else to_readable_log(r) for r in outgoing(records, redactor)
             ]
         except Exception as error:
             _diagnostics.fault("redacting a batch, so it was dropped", error)

@@ -8,8 +8,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider, sampling
 
 from evaltrace import _diagnostics
 from evaltrace._errors import InputError
-from evaltrace.exporters._base import Signal
-from evaltrace.exporters._stock import logs_module
+from evaltrace.exporters import Signal, logs_module
 from evaltrace.sdk._otel import _private
 from evaltrace.sdk._otel._bridge import LogBridge, Mode, SpanBridge, bypasses
 
