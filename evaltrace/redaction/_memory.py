@@ -36,9 +36,14 @@ class Memory:
         """Takes on another's values, if there is room to spare."""
         if len(self._values) + len(other._values) <= MAX_VALUES // 2 and self._bytes + other._bytes <= MAX_BYTES // 2:
             for value, detector in other._values.copy().items():
-                self._add(value, detector)
+                self.add(value, detector)
 
-    def _add(self, value: bytes, detector: str) -> None:
+    def values(self) -> list[tuple[bytes, str]]:
+        """What was learnt, each once and in order, with its detector."""
+        return list(self._values.copy().items())
+
+    def add(self, value: bytes, detector: str) -> None:
+        """Takes one value as it is, such as one that `values` gave."""
         value = value.strip().lower()
         if len(value) < MIN_LENGTH or value in self._values or value.startswith(MARKER.lower().encode()):
             return
@@ -65,16 +70,15 @@ class Memory:
         if _CONTAINER.match(source):
             leaves += [a or b or c for a, b, c, colon in _LEAF.findall(source) if not colon]
         for leaf in leaves:
-            self._add(leaf, detector)
-            self._add(Unescaped(leaf).data, detector)
-            if b" " in leaf:
-                self._add(leaf.replace(b" ", b"+"), detector)
+            self.add(leaf, detector)
+            self.add(Unescaped(leaf).data, detector)
 
     def find(self, data: bytes) -> Iterator[Hit]:
         if self.full:  # Values have gone unrecorded, and any text might hold one.
             raise OverLimit("too_large")
-        lowered = data.lower()
+        lowered = data.lower().replace(b"+", b" ")
         for value, detector in self._values.copy().items():  # A logging thread may add to it meanwhile.
+            value = value.replace(b"+", b" ")
             start = lowered.find(value)
             while start >= 0:
                 end = start + len(value)
