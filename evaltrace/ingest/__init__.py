@@ -1,10 +1,27 @@
 """Traces and transcripts in, runs out."""
 
-from evaltrace.ingest._assembly._annotate import annotate, annotate_run
-from evaltrace.ingest._assembly._assemble import assemble
-from evaltrace.ingest._files import STDIN, Skipped, read_records, read_runs, runs_and_traces
-from evaltrace.ingest._formats._format import Copies
-from evaltrace.ingest._formats._otlp import decode_json, decode_protobuf
-from evaltrace.ingest._streams import read_pieces
+from typing import TYPE_CHECKING
+
+from evaltrace._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from evaltrace.ingest._assembly._annotate import annotate, annotate_run
+    from evaltrace.ingest._assembly._assemble import assemble
+    from evaltrace.ingest._files import STDIN, Skipped, read_records, read_runs, runs_and_traces
+    from evaltrace.ingest._formats._format import Copies
+    from evaltrace.ingest._formats._otlp import decode_json, decode_protobuf
+    from evaltrace.ingest._streams import read_pieces
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "_assembly._annotate": "annotate annotate_run",
+            "_assembly._assemble": "assemble",
+            "_files": "STDIN Skipped read_records read_runs runs_and_traces",
+            "_formats._format": "Copies",
+            "_formats._otlp": "decode_json decode_protobuf",
+            "_streams": "read_pieces",
+        },
+    )
 
 __all__ = ["read_runs"]
