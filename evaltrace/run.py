@@ -10,7 +10,7 @@ from msgspec import Struct
 from evaltrace._errors import InputError
 from evaltrace._records import Record
 
-__all__ = ["Approval", "Graded", "Run", "Step", "Verdict"]
+__all__ = ["Approval", "Graded", "Message", "Run", "Step", "Verdict"]
 
 Status = Literal["ok", "error", "denied", "pending"]
 Result = Literal["pass", "fail", "not_applicable", "needs_review", "not_run"]
@@ -37,6 +37,7 @@ class Step(Struct, frozen=True, kw_only=True, gc=False):
     digest: str | None = None
     checks: Mapping[str, str] = {}
     call_id: str | None = None
+    agent: str | None = None  # The innermost agent above it.
     schema_version: str | None = None
     idempotency_key: str | None = None
     executor: str | None = None
@@ -49,6 +50,14 @@ class Step(Struct, frozen=True, kw_only=True, gc=False):
     def precedes(self, other: "Step") -> bool:
         """Overlapping steps have no order, and nor have two instants at one time."""
         return self.end_ns <= other.start_ns and self.start_ns < other.end_ns
+
+
+class Message(Struct, frozen=True, kw_only=True, gc=False):
+    """Something that was said. A step that started at or after `time_ns` came later."""
+
+    role: Literal["user", "assistant", "system"]
+    text: str | None  # None: not recorded.
+    time_ns: int = 0
 
 
 class Approval(Struct, frozen=True, kw_only=True, gc=False):
@@ -72,6 +81,7 @@ class Run(Struct, frozen=True, kw_only=True):
     span_id: str = ""
     name: str = ""
     steps: tuple[Step, ...] = ()  # By start time.
+    messages: tuple[Message, ...] = ()  # By time. Those of earlier turns are in their own runs.
     status: Literal["ok", "error", "pending"] = "ok"
     stop_reason: str | None = None
     completeness: Completeness = "assumed"

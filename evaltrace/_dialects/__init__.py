@@ -1,5 +1,6 @@
 """How each framework and instrumentor writes its spans. The SDK, the readers and the filter all ask here."""
 
+from evaltrace._dialects._chat import Answer, Call, Entry, is_message, read_entry, reports_failure
 from evaltrace._dialects._content_keys import (
     PAYLOAD_KEYS,
     STRUCTURAL_KEYS,
@@ -32,6 +33,5 @@ from evaltrace._dialects._lookup import (
     tool_name,
     usage,
 )
-from evaltrace._dialects._messages import Call, Conversation, is_message
 from evaltrace._dialects._payloads import answer, arguments, documents, has_words, question, result
 from evaltrace._dialects._tables import dialects_of

@@ -4,8 +4,8 @@ from typing import Any
 
 from evaltrace import _names as names
 from evaltrace._content import MALFORMED, dig, optional_text, parse, text_of, value_of
+from evaltrace._dialects._chat import words
 from evaltrace._dialects._dialect import Arguments, Keys, Result
-from evaltrace._dialects._messages import words
 from evaltrace._dialects._tables import dialects_of, merged
 from evaltrace._records import Span
 

@@ -22,6 +22,7 @@ from evaltrace.redaction._values import Rules, ValuePass, remember, unique
 _R = TypeVar("_R", bound=msgspec.Struct)
 
 _CHECK = re.compile(r"[a-z0-9_]{1,32}=[a-z_]{1,16}")
+_SPEAKER = re.compile(r"(?:user|assistant|system)@\d{1,15}")
 _RUN_ID = re.compile(r"r1_[0-9a-f]{32}_[0-9a-f]{16}(?:_[a-z2-7]+)?")
 
 
@@ -37,6 +38,7 @@ _TRUSTED: dict[str, Callable[[Any], bool]] = {
     ),
     _names.APPROVAL_EXPIRES: lambda value: type(value) is int and 10**18 <= value < 3 * 10**18,
     _names.RUN_ID: lambda value: isinstance(value, str) and bool(_RUN_ID.fullmatch(value)),
+    _names.SPEAKERS: lambda value: isinstance(value, list | tuple) and all(_SPEAKER.fullmatch(str(v)) for v in value),
     _names.CHECKS: lambda value: isinstance(value, list | tuple) and all(_CHECK.fullmatch(str(v)) for v in value),
 }
 # These say what a span is. A designated field whose value happens to be "error" must not erase them.

@@ -15,5 +15,6 @@ DIALECT = Dialect(
     result=(_names.RESULT,),
     input=(_names.INPUT,),
     output=(_names.OUTPUT,),
+    content_keys=(_names.MESSAGES,),
     content_prefixes=(f"{_names.ARGUMENTS}.", f"{_names.RESULT}."),
 )

@@ -5,8 +5,8 @@ import sys
 from typing import Any, Literal
 
 from evaltrace._content import dig, optional_text, parse
+from evaltrace._dialects._chat import words
 from evaltrace._dialects._dialect import Dialect, Result
-from evaltrace._dialects._messages import words
 from evaltrace._records import Span
 
 _APPROVING = (True, "approve", "approved", "accept", "yes", "y")

@@ -11,6 +11,7 @@ from evaltrace._errors import InputError
 from evaltrace._records import Span
 from evaltrace.contract import Contract
 from evaltrace.grading import LABEL, PARTIAL, RESUMES
+from evaltrace.ingest._assembly._messages import recorded_messages
 from evaltrace.ingest._assembly._parts import Parts
 from evaltrace.ingest._assembly._plan import Plan, plan_for
 from evaltrace.ingest._assembly._sources import ANSWERS
@@ -146,6 +147,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
         span_id=root.span_id,
         name=optional_text(attributes.get(names.AGENT_NAME)) or (_dialects.name_of(root) if timed else "transcript"),
         steps=tuple(parts.steps),
+        messages=recorded_messages(root),
         status=status,
         stop_reason=_stop_reason(label("stop_reason"), last if status == "error" else None, plan, checks),
         completeness=completeness,

@@ -5,10 +5,13 @@ from typing import Any
 
 from evaltrace import _names as names
 from evaltrace._content import number, text_of
-from evaltrace._dialects import Call, Conversation, is_message
+from evaltrace._dialects import is_message
 from evaltrace._errors import InputError
 from evaltrace._records import STATUS_ERROR, Attributes, Record, Scope, Span
+from evaltrace.ingest._assembly._messages import as_attributes
+from evaltrace.ingest._formats._conversation import Asked, Conversation
 from evaltrace.ingest._formats._format import Copies, Format
+from evaltrace.run import Message
 
 MESSAGE_KEYS = ("messages", "traj", "trajectory", "conversation")
 
@@ -69,26 +72,29 @@ def _root(item: dict[str, Any], talk: Conversation) -> Attributes:
     for key, prefix in (("scores", names.SCORE_PREFIX), ("slices", names.SLICE_PREFIX)):
         if isinstance(item.get(key), dict):
             attributes |= {prefix + name: v for name, v in item[key].items() if isinstance(v, str | int | float)}
-    if lost := next((call for call in talk.calls if not call.answered), None):
+    said = [Message(role=role, text=text, time_ns=2 * turn * _TICK) for turn, role, text in talk.said]
+    attributes |= as_attributes(said, _TICK)
+    if lost := next((asked.call for asked in talk.calls if not asked.answer), None):
         attributes[names.INCOMPLETE] = f"the transcript has no result for {lost.name}"
     elif talk.gap:
         attributes[names.INCOMPLETE] = talk.gap
     return {key: value for key, value in attributes.items() if value is not None}
 
 
-def _call(call: Call, number: int, root: Span, last_turn: int) -> Span:
+def _call(asked: Asked, number: int, root: Span, last_turn: int) -> Span:
+    call, answer = asked.call, asked.answer
     attributes = {names.OPERATION: "execute_tool", names.TOOL_NAME: call.name}
     if call.arguments is not None:
         attributes[names.ARGUMENTS] = call.arguments
     if call.id:
         attributes[names.CALL_ID] = call.id
-    if call.result is not None:
-        attributes[names.RESULT] = call.result
-    if not call.answered and call.turn == last_turn:
+    if answer and answer.result is not None:
+        attributes[names.RESULT] = answer.result
+    if not answer and asked.turn == last_turn:
         attributes[names.STATUS] = "pending"
-    start = 2 * call.turn * _TICK
+    start = 2 * asked.turn * _TICK
     # Ids ascend, so the calls of one message are listed as they were written.
-    span_id, status = f"{root.span_id[:10]}{number:06x}", STATUS_ERROR if call.failed else 0
+    span_id, status = f"{root.span_id[:10]}{number:06x}", STATUS_ERROR if answer and answer.failed else 0
     name = f"execute_tool {call.name}"
     return Span(root.trace_id, span_id, root.span_id, name, start, start + _TICK, attributes, status, scope=_SCOPE)
 

@@ -1,0 +1,28 @@
+"""Results that say that their call failed, although nothing was raised."""
+
+import re
+
+from evaltrace._content import parse
+
+_ERROR = re.compile(r"\s*(?:Error(?![a-z-])|(?:error|ERROR|[A-Z]\w{0,60}(?:Error|Exception)):|Traceback \(most recent)")
+
+
+def reports_failure(result: str | None) -> bool:
+    """By a flag, as MCP, the Vercel AI SDK and Anthropic's own tools set one, or by the status "error".
+
+    Other statuses are left alone: a lookup that finds a failed payment has succeeded.
+    """
+    if not result or result[0] != "{" or not ('rror"' in result or '"error-' in result):
+        return False
+    if not isinstance(value := parse(result), dict):
+        return False
+    kind = value.get("type")
+    flagged = value.get("isError") is True or value.get("is_error") is True or value.get("status") == "error"
+    return flagged or (isinstance(kind, str) and kind.endswith(("error-text", "error-json", "tool_result_error")))
+
+
+def reads_as_failure(result: str | None) -> bool:
+    """For a message, which may have no status. Tools then report a failure as "Error: ..." or as {"error": ...}."""
+    if result and result.startswith("{") and '"error"' in result[:16]:
+        return isinstance(value := parse(result), dict) and bool(value.get("error"))
+    return bool(result and _ERROR.match(result)) or reports_failure(result)

@@ -1,0 +1,80 @@
+"""The messages of a transcript, with each call joined to its answer."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from evaltrace._content import dig, optional_text
+from evaltrace._dialects import Answer, Call, Entry, read_entry
+from evaltrace._errors import InputError
+
+_MAX_WAITING = 1000
+
+
+class Asked(Struct):
+    call: Call
+    turn: int  # Calls of one turn were asked for together, and have no order.
+    answer: Answer | None = None
+
+
+class Conversation:
+    def __init__(self, messages: list[Any]) -> None:
+        self.calls: list[Asked] = []
+        self.said: list[tuple[int, Any, str]] = []  # Turn, speaker and text.
+        self.usage: list[dict[str, Any]] = []
+        self.model: Any = None
+        self.turn = 0
+        self.gap: str | None = None  # Why a call may be missing.
+        self._waiting: list[Asked] = []
+        self._ids: set[str | None] = set()  # Of all calls, a simulated user's too.
+        self._in_items = False
+        for number, message in enumerate(messages, 1):
+            try:
+                self._read(read_entry(message), message)
+            except InputError as error:
+                raise InputError(error.cause, error.fix, place=f"message {number}") from None
+
+    @property
+    def input(self) -> str | None:
+        return next((text for _, speaker, text in self.said if speaker == "user"), None)
+
+    @property
+    def output(self) -> str | None:
+        return next((text for _, speaker, text in reversed(self.said) if speaker == "assistant"), None)
+
+    def _read(self, entry: Entry, message: dict[str, Any]) -> None:
+        self.turn += not (entry.is_item and self._in_items)
+        self._in_items = entry.is_item
+        if entry.text and entry.speaker != "other":
+            self.said.append((self.turn, entry.speaker, entry.text))
+        if entry.unread:
+            self.gap = "the transcript has a tool call in a form that is not read"
+        fields = message["data"] if "role" not in message and isinstance(message.get("data"), dict) else message
+        if entry.speaker == "assistant":
+            self.model = fields.get("model") or self.model
+            if isinstance(usage := fields.get("usage") or fields.get("usage_metadata"), dict):
+                self.usage.append(usage)
+        elif isinstance(calls := fields.get("tool_calls"), list):
+            self._ids.update(optional_text(dig(call, "id")) for call in calls)
+        for call in entry.calls:
+            self.calls.append(asked := Asked(call, self.turn, call.answer))
+            if call.answer is None:
+                self._ids.add(call.id)
+                self._waiting = [*self._waiting[-_MAX_WAITING:], asked]
+        for answer in entry.answers:
+            self._answer(answer)
+
+    def _answer(self, answer: Answer) -> None:
+        fitting = [one for one in self._waiting if one.call.id == answer.id and answer.id] or [
+            one for one in self._waiting if not (one.call.id and answer.id) and answer.name in (None, one.call.name)
+        ]
+        if not fitting and answer.id not in self._ids:
+            self.gap = "the transcript has a tool's result without its call"
+            if answer.name:
+                fitting = [Asked(Call(answer.name, answer.id, None), self.turn)]
+                self.calls += fitting
+        if fitting:
+            # Ids may repeat within a transcript: an answer belongs to the latest turn that asked.
+            asked = max(fitting, key=lambda one: (one.turn, one.call.name == answer.name))
+            self._waiting = [other for other in self._waiting if other is not asked]
+            asked.answer = answer
