@@ -37,7 +37,7 @@ class Answer(Struct, frozen=True):
 class Call(Struct, frozen=True):
     name: str
     id: str | None
-    arguments: str | None
+    arguments: str | None  # None: left out, as by an instrumentor that records no content.
     answer: Answer | None = None  # Given with the call, as when the provider runs the tool.
 
 
@@ -86,7 +86,7 @@ def _call(call: Any) -> Call:
     if not (body and isinstance(name, str) and name):
         raise InputError("a tool call has no name.", 'Give it a "name", or a "function" that has one.')
     arguments = optional_text(first(body, "arguments", "input", "args"))
-    return Call(name, optional_text(first(call, "call_id", "id", "toolUseId", "toolCallId")), arguments or "{}")
+    return Call(name, optional_text(first(call, "call_id", "id", "toolUseId", "toolCallId")), "{}" if arguments == "" else arguments)
 
 
 def _hosted(item: dict[str, Any], kind: str) -> Call:

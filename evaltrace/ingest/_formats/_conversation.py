@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evaltrace._content import dig, optional_text
 from evaltrace._dialects import Answer, Call, Entry, read_entry
@@ -56,7 +57,8 @@ class Conversation:
                 self.usage.append(usage)
         elif isinstance(calls := fields.get("tool_calls"), list):
             self._ids.update(optional_text(dig(call, "id")) for call in calls)
-        for call in entry.calls:
+        for given in entry.calls:
+            call = given if given.answer else replace(given, arguments=given.arguments or "{}")
             self.calls.append(asked := Asked(call, self.turn, call.answer))
             if call.answer is None:
                 self._ids.add(call.id)
