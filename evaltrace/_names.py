@@ -18,6 +18,7 @@ EVALUATION_EVENT: Final = "gen_ai.evaluation.result"
 
 # The instrumentation scope of the spans that our decorators make.
 SCOPE: Final = "evaltrace"
+INFERRED_SCOPE: Final = "evaltrace.inferred"  # Of those made from a model's messages, or to join several traces.
 TRANSCRIPT_SCOPE: Final = "evaltrace.transcript"
 
 # On any span.
@@ -26,6 +27,8 @@ STREAMED: Final = "evaltrace.streamed"  # True: the result was gathered from a g
 CHECKS: Final = "evaltrace.checks"  # ["<hash>=<result>"]: checks on content, made before redaction.
 RETRIEVED: Final = "evaltrace.retrieved"
 CITED: Final = "evaltrace.cited"
+UNREAD: Final = "evaltrace.unread"  # True: it looks like a call, and is not understood.
+JOINED: Final = "evaltrace.joined"  # True: it and the spans under it are graded in another trace, which links to it.
 COST_USD: Final = "evaltrace.cost_usd"
 
 # On a step.
@@ -42,6 +45,7 @@ FORMAT: Final = "evaltrace.format"
 FORMAT_VERSION: Final = 1
 STEP_COUNT: Final = "evaltrace.steps"  # Tool calls and explicit steps, counted in the process that ran them.
 INCOMPLETE: Final = "evaltrace.incomplete"  # Why the process that ran it could not see the whole run.
+CALLS_READ: Final = "evaltrace.calls_read"  # True: each call that its models' messages showed has a span.
 FEATURE: Final = "evaltrace.feature"
 VARIANT: Final = "evaltrace.variant"
 STAGE: Final = "evaltrace.stage"

@@ -7,30 +7,39 @@ from evaltrace._dialects._content_keys import (
     describes_content,
     is_content,
     is_content_event,
+    without_content,
 )
 from evaltrace._dialects._dialect import Role
+from evaltrace._dialects._exchange import Exchange, exchange
 from evaltrace._dialects._live import CONTEXT_TYPES, detached_span, may_be_a_run
 from evaltrace._dialects._lookup import (
     EXHAUSTED,
     PAUSES,
     SESSION_KEYS,
+    agent_name,
     call_id,
+    caller,
     decision,
     declared_status,
     deferred,
     error_type,
     hiding_pauses,
     is_inner,
+    is_prefixed,
     model_name,
     name_of,
     never_ran,
+    own_calls,
+    relays_calls,
     resumption,
     role,
     root_hides_crash,
     seems_paused,
     session,
     span_status,
+    team,
     tool_name,
+    traces_calls,
     usage,
 )
 from evaltrace._dialects._payloads import answer, arguments, documents, has_words, question, result

@@ -1,14 +1,18 @@
 """Which attributes and events hold prompts, arguments and results, in the dialects we know."""
 
+import functools
 import re
+
+from msgspec.structs import replace
 
 from evaltrace import _names
 from evaltrace._dialects._tables import KIND_KEYS, merged
+from evaltrace._records import Span
 
 PAYLOAD_KEYS = frozenset(merged("arguments", "result", "input", "output"))
 """Content whatever its type. Under any other key a number is a count, as of tokens or messages."""
 
-STRUCTURAL_KEYS = frozenset((*KIND_KEYS, *merged("tool_name")))
+STRUCTURAL_KEYS = frozenset((*KIND_KEYS, *merged("tool_name", "agent_name")))
 """These say what a span is."""
 
 _EXACT = PAYLOAD_KEYS.union(merged("documents", "content_keys"))
@@ -23,6 +27,7 @@ _CONTENT_WORD = re.compile(
 _DESCRIBES = re.compile(r"(?:^|[._])(?:id|mime_type|type|role|name|finish_reasons?|version|effort|language)$")
 
 
+@functools.lru_cache(8192)
 def is_content(key: str) -> bool:
     if key in _EXACT or key.startswith(_FLATTENED):
         return True
@@ -36,3 +41,9 @@ def is_content_event(name: str) -> bool:
 
 def describes_content(key: str) -> bool:
     return bool(_DESCRIBES.search(key)) or key in ("gen_ai.system", _names.MODEL, "gen_ai.response.model")
+
+
+def without_content(span: Span) -> Span:
+    """To hold it cheaply. This is no redaction."""
+    kept = {key: value for key, value in span.attributes.items() if type(value) in (int, float) or not is_content(key)}
+    return replace(span, attributes=kept, events=tuple(one for one in span.events if not is_content_event(one.name)))

@@ -1,6 +1,6 @@
 """The record in which one framework or instrumentor says how it writes its spans."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -8,8 +8,8 @@ from msgspec import Struct
 from evaltrace._records import Event, Span
 from evaltrace.run import Status
 
-Role = Literal["agent", "chain", "tool", "step", "model", "retriever", "approval", "other", "ignored"]
-"""A "chain" is a workflow only if it is outermost and does an agent's work."""
+Role = Literal["agent", "chain", "tool", "step", "model", "retriever", "approval", "unread", "other", "ignored"]
+"""A "chain" is a workflow only if it is outermost and does an agent's work. "unread" may be a call."""
 
 Keys = tuple[str, ...]
 
@@ -32,6 +32,13 @@ class Decision(NamedTuple):
     approved: bool
 
 
+class Team(NamedTuple):
+    """Agents whose turns make one run, although each turn has a trace of its own."""
+
+    id: str
+    ends: bool = False  # The span says that the run is over. Otherwise it is a member's turn.
+
+
 def _no_answer(*_: Any) -> Any:
     return None
 
@@ -47,12 +54,15 @@ class Dialect(Struct, frozen=True, kw_only=True):
 
     # Where its facts are. Of several keys, the first that a span has is read.
     tool_name: Keys = ()
+    agent_name: Keys = ()
     call_id: Keys = ()
     session: Keys = ()
     model: Keys = ()
     input_tokens: Keys = ()
     output_tokens: Keys = ()
     cost: Keys = ()
+    finish_reason: Keys = ()
+    tools_offered: Keys = ()  # A model's span has one of these if the model could call tools.
 
     # Where its content is. Under `content: none` the filter drops all of these.
     arguments: Keys = ()
@@ -80,6 +90,9 @@ class Dialect(Struct, frozen=True, kw_only=True):
     kind_is_late: bool = False  # A span says what it is only as it ends.
     root_hides_crash: bool = False  # The root stays OK when the agent under it fails.
     pause_is_content: bool = False  # Only a call's result shows that it was paused.
+    traces_calls: bool = False  # Its agents give every call a span.
+    relays_calls: bool = False  # It carries a call that another layer may trace too, under a prefixed name.
+    own_calls: Keys = ()  # Patterns of the names with which its models answer or hand over. They are no steps.
     ending_tools: Keys = ()  # Its own tools, after which a run ends without another model call.
     label: str = ""  # What a message calls it.
 
@@ -90,11 +103,16 @@ class Dialect(Struct, frozen=True, kw_only=True):
     status: Callable[[Span], Status | None] = _no_answer  # Going by what redaction leaves.
     seems_paused: Callable[[Span], bool | None] = _no_answer  # If only what the span lacks shows a pause.
     never_ran: Callable[[Span], bool | None] = _no_answer  # The call failed before it reached the tool.
+    find_tool_name: Callable[[Span], str | None] = _no_answer
+    find_agent: Callable[[Span], Any] = _no_answer  # Of a tool's span.
     find_call_id: Callable[[Span], Any] = _no_answer
     is_withheld: Callable[[Span, str, str], bool | None] = _no_answer  # This key's text stands in for content.
     unwrap_arguments: Callable[[str, str], Arguments | None] = _no_answer  # Given the key and its text.
     unwrap_result: Callable[[str, str], Result | None] = _no_answer
     find_documents: Callable[[Span], list[Any] | None] = _no_answer
+    history: Callable[[Span], Sequence[Any] | None] = _no_answer  # A model's messages, unless `input` has them as JSON.
+    reply: Callable[[Span], Sequence[Any] | None] = _no_answer
+    team: Callable[[Span], Team | None] = _no_answer
     deferred: Callable[[Span], list[tuple[str, str]] | None] = _no_answer  # Names and ids of calls that wait.
     resumption: Callable[[Span], Literal["yes", "approved"] | None] = _no_answer
     decision: Callable[[Event], Decision | None] = _no_answer  # Asked of every event.

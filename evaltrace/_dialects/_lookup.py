@@ -1,11 +1,13 @@
 """What a span is and how it ended, in whichever dialect."""
 
+import functools
 import re
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from evaltrace import _names as names
 from evaltrace._content import MARKER, number, optional_text
-from evaltrace._dialects._dialect import Decision, Dialect, Keys, Role
+from evaltrace._dialects._dialect import Decision, Dialect, Keys, Role, Team
 from evaltrace._dialects._stacks import DIALECTS
 from evaltrace._dialects._tables import dialects_of, matcher, merged
 from evaltrace._records import STATUS_ERROR, Event, Span
@@ -20,11 +22,23 @@ _OURS: dict[str, Role] = {names.FEEDBACK: "ignored", names.APPROVAL: "approval"}
 _MODEL_KEYS = (names.MODEL, names.INPUT_TOKENS, names.COST_USD)
 _STATUSES: dict[object, Status] = {"ok": "ok", "error": "error", "denied": "denied", "pending": "pending"}
 _ERROR_NAME = re.compile(r"([A-Z]\w{0,60}(?:Error|Exception|Interrupt|Exceeded|Timeout))[(:]")
+_CALL_KEY = re.compile(
+    r"(?P<name>(?:^|[._])(?:tool(?:[._]?call)?|function[._]?call)[._]?(?:name|id|args|arguments|input)$)"
+    r"|(?P<kind>(?:kind|type|operation)$)",
+    re.IGNORECASE,
+)
+_CALL_KIND = re.compile(
+    r'"?(?:(?:call|run|use|invoke)[._-]?)?(?:tool|function[._-]?call)(?:[._-]?(?:call|use|execution))?"?', re.IGNORECASE
+)
+_CALL_NAME = re.compile(
+    r"\btools?[ ._/-]?(?:call|use|execution)\b|\b(?:call|run|invoke)[ ._-]?tool\b|^tool[:.]", re.IGNORECASE
+)
 
 PAUSES, EXHAUSTED = frozenset(merged("pauses")), merged("exhausted")
 _STEERS = frozenset(merged("steers"))
 _TOOL_NAMES, _CALL_IDS, _MODELS, _SESSIONS = map(merged, ("tool_name", "call_id", "model", "session"))
 _INPUT_TOKENS, _OUTPUT_TOKENS, _COSTS = map(merged, ("input_tokens", "output_tokens", "cost"))
+_AGENT_NAMES = merged("agent_name")
 SESSION_KEYS = frozenset(_SESSIONS)
 _is_agent_name = matcher(merged("agent_names"))
 
@@ -52,12 +66,27 @@ def _other_role(span: Span) -> Role:
         if found := dialect.role(span) or dialect.kinds.get(attributes.get(dialect.kind_key, "")):
             return found
     if names.OPERATION in attributes:
-        return "other"
+        return "unread" if _CALL_KIND.fullmatch(str(attributes[names.OPERATION])) else "other"
     if names.TOOL_NAME in attributes or span.name.startswith("execute_tool "):
         return "tool"
     if _is_agent_name(span.name):
         return "agent"
-    return "other" if attributes.keys().isdisjoint(_MODEL_KEYS) else "model"
+    if not attributes.keys().isdisjoint(_MODEL_KEYS):
+        return "model"
+    return "unread" if _looks_like_a_call(span) else "other"
+
+
+@functools.lru_cache(4096)
+def _key_hint(key: str) -> str | None:
+    return found.lastgroup if (found := _CALL_KEY.search(key)) else None
+
+
+def _looks_like_a_call(span: Span) -> bool:
+    for key, value in span.attributes.items():
+        hint = _key_hint(key)
+        if hint == "name" or (hint == "kind" and isinstance(value, str) and _CALL_KIND.fullmatch(value)):
+            return True
+    return names.UNREAD in span.attributes or bool(_CALL_NAME.search(span.name))
 
 
 def _first(span: Span, keys: Keys) -> Any:
@@ -77,7 +106,46 @@ def name_of(span: Span) -> str:
 
 
 def tool_name(span: Span) -> str:
-    return optional_text(_first(span, _TOOL_NAMES)) or name_of(span)
+    found = _first(span, _TOOL_NAMES) or next(
+        filter(None, (one.find_tool_name(span) for one in dialects_of(span))), None
+    )
+    return optional_text(found) or name_of(span)
+
+
+def agent_name(span: Span) -> str | None:
+    """Of an agent's span. A workflow is no agent."""
+    if found := _first(span, _AGENT_NAMES):
+        return optional_text(found)
+    is_workflow = span.attributes.get(names.OPERATION) == "invoke_workflow" or span.name == "invoke_agent"
+    return None if is_workflow else name_of(span)
+
+
+def caller(span: Span) -> str | None:
+    """The agent that a tool's own span names."""
+    found = (dialect.find_agent(span) for dialect in dialects_of(span))
+    return optional_text(span.attributes.get(names.AGENT_NAME) or next(filter(None, found), None))
+
+
+def is_prefixed(name: str, declared: str) -> bool:
+    """A client may put its server's name before a tool's."""
+    return name.endswith(declared) and name[: -len(declared) or None].endswith(("_", "-", ".", ":", "/"))
+
+
+def relays_calls(span: Span) -> bool:
+    return any(dialect.relays_calls for dialect in dialects_of(span))
+
+
+def traces_calls(span: Span) -> bool:
+    return any(dialect.traces_calls for dialect in dialects_of(span)) and role(span) == "agent"
+
+
+def own_calls(spans: Iterable[Span]) -> Callable[[str], object]:
+    """A test for the names with which the frameworks of these spans answer."""
+    return matcher(tuple({name: None for span in spans for one in dialects_of(span) for name in one.own_calls}))
+
+
+def team(span: Span) -> Team | None:
+    return next(filter(None, (dialect.team(span) for dialect in dialects_of(span))), None)
 
 
 def call_id(span: Span) -> str | None:

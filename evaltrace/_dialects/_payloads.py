@@ -4,7 +4,7 @@ from typing import Any
 
 from evaltrace import _names as names
 from evaltrace._content import MALFORMED, dig, optional_text, parse, text_of, value_of
-from evaltrace._dialects._chat import words
+from evaltrace._dialects._chat import reports_failure, words
 from evaltrace._dialects._dialect import Arguments, Keys, Result
 from evaltrace._dialects._tables import dialects_of, merged
 from evaltrace._records import Span
@@ -43,6 +43,11 @@ def arguments(span: Span) -> Arguments:
 
 
 def result(span: Span) -> Result:
+    found = _result(span)
+    return Result(found.text, "error") if found.status == "ok" and reports_failure(found.text) else found
+
+
+def _result(span: Span) -> Result:
     key, found = _first(span, _RESULTS)
     if found is not None:
         return next(filter(None, (one.unwrap_result(key, found) for one in dialects_of(span))), Result(found))
@@ -89,6 +94,8 @@ def _said(found: str, roles: tuple[str, ...]) -> str | None:
     value = parse(found) if found.startswith(("{", "[")) else MALFORMED
     if isinstance(value, dict):
         paths = (("messages",), ("outputs", "messages"), ("inputs", "messages"), ("contents",))
+        if isinstance(prompt := value.get("prompt"), str) and "user" in roles:
+            return prompt
         lists = [dig(value, *path) for path in paths] + [[value.get("content")]]
         value = next((one for one in lists if isinstance(one, list) and one and isinstance(one[-1], dict | list)), None)
     messages = [_message(item) for item in value] if isinstance(value, list) else []

@@ -15,6 +15,7 @@ def merged(*fields: str) -> Keys:
     return tuple(dict.fromkeys(key for dialect in DIALECTS for field in fields for key in getattr(dialect, field)))
 
 
+@functools.lru_cache(256)
 def matcher(patterns: Keys) -> Callable[[str], object]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
 

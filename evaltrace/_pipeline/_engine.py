@@ -14,7 +14,7 @@ from evaltrace._pipeline._stages import Evaluation, Pipeline
 from evaltrace._records import Record, Span, by_trace
 from evaltrace.contract import Contract, bundle_with
 from evaltrace.exporters import Destination, Outbox
-from evaltrace.grading import LiveSessions
+from evaltrace.grading import JOINED, LiveSessions
 from evaltrace.monitors import Monitor
 from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded, Run, RunRef
@@ -100,7 +100,9 @@ class Engine(Pipeline):
             stage=stage,
             # What this process declared outranks a model name read from its spans, but not what another declared.
             bundle={**run.bundle, **self._bundle} if local else {**self._bundle, **run.bundle},
-            completeness="verified" if local and run.completeness == "assumed" else run.completeness,
+            completeness="verified"
+            if local and run.completeness == "assumed" and JOINED not in run.checks
+            else run.completeness,
         )
 
     def _count(self, evaluation: Evaluation, exported: bool) -> None:

@@ -1,5 +1,6 @@
-"""The stages, in their one order: annotate, assemble and grade in `evaluate`; count, record and redact in `release`."""
+"""The stages in their one order. `evaluate` reads calls, annotates, assembles and grades; `release` does the rest."""
 
+import itertools
 import pickle
 import tempfile
 from collections import Counter
@@ -12,7 +13,7 @@ from evaltrace import _names
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
 from evaltrace.grading import Grader
-from evaltrace.ingest import annotate, annotate_run, assemble
+from evaltrace.ingest import CallReader, annotate, annotate_run, assemble
 from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded, Run
 
@@ -33,11 +34,12 @@ class Pipeline:
     def __init__(self, contract: Contract, redactor: Filter | None = None) -> None:
         self.contract, self.grader = contract, Grader(contract)
         self.filter = redactor or Filter(contract.redaction)
+        self._calls = CallReader(contract)
         self.removed: Counter[str] = Counter()
 
-    def evaluate(self, records: Iterable[Record], *, sent: Sequence[Span] = (), local: bool = False) -> Evaluation:
+    def evaluate(self, records: Sequence[Record], *, sent: Sequence[Span] = (), local: bool = False) -> Evaluation:
         """Takes one trace. `local`: this process saw every span start, so it can vouch that none is missing."""
-        annotated = self.annotated(records)
+        annotated = self._prepared(records, sent)
         try:
             results = [self._grade(run, local) for run in self._runs([*sent, *annotated])]
         except Exception as error:
@@ -47,6 +49,7 @@ class Pipeline:
 
     def evaluate_all(self, traces: Iterable[Sequence[Record]]) -> Iterator[Evaluation]:
         """For traces that are all there. Any may hold the start of a conversation, so for session rules they wait."""
+        traces = itertools.chain(traces, self.overdue(everything=True))
         if not self.grader.has_session_rules:
             yield from map(self.evaluate, traces)
             return
@@ -60,16 +63,16 @@ class Pipeline:
                 return start
 
             def runs() -> Iterator[Run]:
-                for records in map(self.annotated, traces):
+                for records in map(self._prepared, traces):
                     starts.append(put(records))
                     yield from self._runs(records)
 
             for graded in self.grader.grade_all(runs()):
-                verdicts.setdefault(graded.run.trace_id, []).append(put(graded))
+                verdicts.setdefault(graded.run.trace_id + graded.run.span_id, []).append(put(graded))
             for start in starts:
                 spool.seek(start)
                 records, results = pickle.load(spool), []
-                for place in verdicts.pop(records[0].trace_id, ()):
+                for place in [at for one in records for at in verdicts.pop(one.trace_id + one.span_id, ())]:
                     spool.seek(place)
                     results.append(pickle.load(spool))
                 yield Evaluation(records, results)
@@ -90,6 +93,21 @@ class Pipeline:
         except Exception as error:
             self._failed("recording verdicts", error)
         return self.redacted(records, memory)
+
+    def overdue(self, *, everything: bool = False) -> Iterator[list[Span]]:
+        """The runs that waited in vain for their next trace. Evaluate each like any other."""
+        return self._calls.chains.overdue(everything=everything)
+
+    def _prepared(self, records: Sequence[Record], sent: Sequence[Span] = ()) -> list[Record]:
+        try:
+            records = self._calls.read(records, sent)
+        except Exception as error:
+            self._failed("reading a model's messages", error)
+            unread = {_names.INCOMPLETE: "its models' messages could not be read"}
+            records = [
+                replace(one, attributes=unread | one.attributes) if type(one) is Span else one for one in records
+            ]
+        return self.annotated(records)
 
     def annotated(self, records: Iterable[Record]) -> list[Record]:
         """Records on each span what grading needs of its content, while that is still there."""

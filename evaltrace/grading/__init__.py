@@ -1,6 +1,6 @@
 """Rules and coverage: functions of a run and a contract."""
 
-from evaltrace.grading._checks import BARE, LABEL, PARTIAL, RESUMES, UNRUN, YES
+from evaltrace.grading._checks import BARE, JOINED, LABEL, PARTIAL, RESUMES, UNANSWERED, UNRUN, YES
 from evaltrace.grading._coverage import KINDS, Coverage, Kind
 from evaltrace.grading._edges import cycles
 from evaltrace.grading._grader import Grader

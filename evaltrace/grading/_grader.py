@@ -13,6 +13,7 @@ from evaltrace.grading._rules._approval import digest_of
 from evaltrace.grading._rules._input import RuleInput
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import conversations, joined, unseen
+from evaltrace.grading._unanswered import as_if, either_way, unanswered
 from evaltrace.run import Graded, Run, Step, Verdict
 
 
@@ -42,6 +43,18 @@ class Grader:
 
     def grade(self, run: Run, earlier: Sequence[Run] | None = None, *, more: bool = False) -> Graded:
         """`earlier` are all the runs before this one in its conversation, if known. `more`: others may follow."""
+        if not (open_calls := unanswered((*(earlier or ()), run))):
+            return self._grade(run, earlier, more)
+        without, with_them = (
+            self._grade(
+                as_if(run, open_calls, ran=ran), earlier and [as_if(one, open_calls, ran=ran) for one in earlier], more
+            )
+            for ran in (False, True)
+        )
+        rules = {name: either_way(found, with_them.rules[name], open_calls) for name, found in without.rules.items()}
+        return structs.replace(without, run=run, rules=rules, _notes={**without._notes, **with_them._notes})
+
+    def _grade(self, run: Run, earlier: Sequence[Run] | None, more: bool) -> Graded:
         shown = _rule_input(run, (run,))
         if not self.has_session_rules:
             rules = {rule_id: check(shown) for rule_id, check, _ in self._checks}

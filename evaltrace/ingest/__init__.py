@@ -7,6 +7,7 @@ from evaltrace._lazy import lazy_names
 if TYPE_CHECKING:
     from evaltrace.ingest._assembly._annotate import annotate, annotate_run
     from evaltrace.ingest._assembly._assemble import assemble
+    from evaltrace.ingest._calls._reading import CallReader
     from evaltrace.ingest._files import STDIN, Skipped, read_records, read_runs, runs_and_traces
     from evaltrace.ingest._formats._format import Copies
     from evaltrace.ingest._formats._otlp import decode_json, decode_protobuf
@@ -17,6 +18,7 @@ else:
         {
             "_assembly._annotate": "annotate annotate_run",
             "_assembly._assemble": "assemble",
+            "_calls._reading": "CallReader",
             "_files": "STDIN Skipped read_records read_runs runs_and_traces",
             "_formats._format": "Copies",
             "_formats._otlp": "decode_json decode_protobuf",

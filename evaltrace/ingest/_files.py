@@ -15,6 +15,7 @@ from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
 from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.ingest._by_trace import Trace, Traces
+from evaltrace.ingest._calls._reading import CallReader
 from evaltrace.ingest._formats._detect import OtherJson, Unknown
 from evaltrace.ingest._formats._format import Copies, Piece
 from evaltrace.ingest._streams import read_pieces
@@ -158,10 +159,18 @@ def read_runs(
     return (run for run, _ in runs_and_traces(paths, contract, on_problem, on_progress))
 
 
+def _with_calls(traces: Iterable[Trace], contract: Contract) -> Iterator[Trace]:
+    reader, source = CallReader(contract), ""
+    for records, source in traces:
+        yield reader.read(records), source
+    for spans in reader.chains.overdue(everything=True):
+        yield [*spans], source
+
+
 def runs_and_traces(
     paths: StrPath | Iterable[StrPath], contract: Contract, on_problem: OnProblem | None, on_progress: OnProgress | None
 ) -> Iterator[tuple[Run, list[Record]]]:
-    for records, source in _traces(paths, on_problem, on_progress):
+    for records, source in _with_calls(_traces(paths, on_problem, on_progress), contract):
         try:
             for run in assemble([record for record in records if type(record) is Span], contract, source):
                 yield run, records

@@ -13,6 +13,7 @@ from evaltrace import _diagnostics, _names
 from evaltrace._pipeline import Engine
 from evaltrace._records import Attributes, Record, Resource, Scope, Span
 from evaltrace.exporters import Signal
+from evaltrace.redaction import Memory
 from evaltrace.run import RunRef
 from evaltrace.server._trace_buffer import Piece, Traces
 from evaltrace.server._wire import Refusal, decode, decompress
@@ -100,6 +101,7 @@ class Intake:
                 await asyncio.sleep(0.05)
             else:
                 await self.work(self._release, True)
+        await self.work(self._release_overdue, True)
 
     def close(self) -> None:
         self._worker.shutdown()
@@ -131,7 +133,18 @@ class Intake:
         if time.monotonic() - self._ticked >= 1:
             self._ticked = time.monotonic()
             self.engine.tick()
+            self._release_overdue()
         return self.engine.outbox.room() >= _ROOM_BYTES and self._release()
+
+    def _release_overdue(self, everything: bool = False) -> None:
+        self._process([span for spans in self.engine.overdue(everything=everything) for span in spans], {})
+
+    def _process(self, records: list[Record], memories: dict[str, Memory]) -> None:
+        try:
+            self.runs += len(self.engine.process(records, memories))
+        except Exception as error:
+            _diagnostics.fault("processing traces", error)
+            self.engine.monitor.dropped("internal_error", len(records))
 
     def _release(self, everything: bool = False) -> bool:
         pieces: list[Piece] = []
@@ -143,11 +156,7 @@ class Intake:
         records: list[Record] = [span for piece in pieces for span in piece.spans.values()]
         self.spans += len(records)
         records += [log for piece in pieces for log in piece.logs]
-        try:
-            self.runs += len(self.engine.process(records, {piece.trace_id: piece.memory for piece in pieces}))
-        except Exception as error:
-            _diagnostics.fault("processing traces", error)
-            self.engine.monitor.dropped("internal_error", len(records))
+        self._process(records, {piece.trace_id: piece.memory for piece in pieces})
         for piece in pieces:
             self._traces.remember(piece)
         return size >= _GROUP_BYTES

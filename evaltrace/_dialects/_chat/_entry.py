@@ -86,7 +86,11 @@ def _call(call: Any) -> Call:
     if not (body and isinstance(name, str) and name):
         raise InputError("a tool call has no name.", 'Give it a "name", or a "function" that has one.')
     arguments = optional_text(first(body, "arguments", "input", "args"))
-    return Call(name, optional_text(first(call, "call_id", "id", "toolUseId", "toolCallId")), "{}" if arguments == "" else arguments)
+    return Call(
+        name,
+        optional_text(first(call, "call_id", "id", "toolUseId", "toolCallId")),
+        "{}" if arguments == "" else arguments,
+    )
 
 
 def _hosted(item: dict[str, Any], kind: str) -> Call:

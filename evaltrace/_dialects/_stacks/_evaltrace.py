@@ -5,6 +5,7 @@ from evaltrace._dialects._dialect import Dialect
 
 DIALECT = Dialect(
     tool_name=(_names.TOOL_NAME,),
+    agent_name=(_names.AGENT_NAME,),
     call_id=(_names.CALL_ID,),
     session=(_names.SESSION,),
     model=(_names.MODEL,),

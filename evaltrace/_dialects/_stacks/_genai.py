@@ -7,14 +7,16 @@ DIALECT = Dialect(
     input_tokens=("gen_ai.usage.prompt_tokens",),
     output_tokens=("gen_ai.usage.completion_tokens",),
     cost=("gen_ai.usage.cost",),
+    finish_reason=("gen_ai.response.finish_reasons", "anthropic.message.stop_reason"),
+    tools_offered=("gen_ai.tool.definitions",),
     input=("gen_ai.input.messages",),
     output=("gen_ai.output.messages",),
     documents=("gen_ai.retrieval.documents",),
-    content_keys=("gen_ai.choice", "input", "output", "system_prompt", "mcp.response.value"),
+    content_keys=("gen_ai.choice", "input", "output", "system_prompt"),
     namespaces=(
-        "gen_ai.", "mcp.", "db.query.result", "db.query.embeddings",
+        "gen_ai.", "db.query.result", "db.query.embeddings",
         # Of stacks whose spans we filter, and do not read.
-        "langfuse.", "langsmith.", "mlflow.", "crewai.", "braintrust.", "lk.", "haystack.",
+        "crewai.", "braintrust.", "lk.", "haystack.",
     ),
     content_events=("gen_ai.", "db.query.", "db.search."),
 )  # fmt: skip

@@ -64,6 +64,7 @@ DIALECT = Dialect(
     current_span=_current_span,
     marks=("metadata", "openinference.span.kind", "traceloop.span.kind", "traceloop.entity.name"),
     is_inner=lambda span: "langgraph_node" in _metadata(span),
+    find_agent=lambda span: _metadata(span).get("lc_agent_name"),
     find_call_id=lambda span: _metadata(span).get("lc_tool_call_id"),
     unwrap_result=_result,
     resumption=_resumption,

@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
-from evaltrace._content import parse, text_of
+from evaltrace._content import dig, parse, text_of
 from evaltrace._dialects._dialect import Arguments, Dialect, Role
+from evaltrace._dialects._flattened import Flattened, numbered
+from evaltrace._dialects._wrapping import keyword_arguments
 from evaltrace._records import Span
 
 _KIND = "openinference.span.kind"
@@ -23,29 +25,49 @@ def _role(span: Span) -> Role | None:
 
 
 def _arguments(key: str, text: str) -> Arguments | None:
-    if key != "input.value" or text.startswith("{"):
+    if key != "input.value":
         return None
+    if text.startswith("{"):
+        return keyword_arguments(key, text)
     return Arguments(text if isinstance(parse(text), list) else text_of([text])[1:-1], bare=True)
 
 
 def _documents(span: Span) -> list[Any] | None:
-    numbered: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[str, Any]] = {}
     for key, value in span.attributes.items():
         if key.startswith("retrieval.") and (match := _DOCUMENT.fullmatch(key)):
-            numbered.setdefault(match[1], {})[match[2]] = value
-    return list(numbered.values()) or None
+            found.setdefault(match[1], {})[match[2]] = value
+    return list(found.values()) or None
+
+
+def _message(item: dict[str, Any]) -> dict[str, Any]:
+    fields = item["message"] if isinstance(item.get("message"), dict) else {}
+    texts = (dig(part, "message_content", "text") for part in numbered(fields.get("contents")))
+    calls = [call.get("tool_call") for call in numbered(fields.get("tool_calls"))]
+    if name := fields.get("function_call_name"):
+        calls.append({"name": name, "arguments": fields.get("function_call_arguments_json")})
+    # Anthropic's results stand in a message of the user's.
+    role = "tool" if fields.get("tool_call_id") and not calls else fields.get("role") or "other"
+    return fields | {
+        "role": role,
+        "content": fields.get("content") or [*filter(None, texts)] or None,
+        "tool_calls": calls,
+    }
 
 
 DIALECT = Dialect(
     kind_key=_KIND,
     kinds=_KINDS,
     tool_name=("tool.name",),
+    agent_name=("agent.name", "graph.node.name", "graph.node.id"),
     call_id=("tool.id", "tool_call.id"),
     session=("session.id",),
     model=("llm.model_name",),
     input_tokens=("llm.token_count.prompt",),
     output_tokens=("llm.token_count.completion",),
     cost=("llm.cost.total",),
+    finish_reason=("llm.finish_reason",),
+    tools_offered=("llm.tools.0.tool.json_schema",),
     arguments=("input.value",),
     result=("output.value",),
     input=("input.value",),
@@ -64,5 +86,7 @@ DIALECT = Dialect(
     role=_role,
     is_withheld=lambda _span, _key, text: text == "__REDACTED__",
     unwrap_arguments=_arguments,
+    history=lambda span: Flattened(span.attributes, "llm.input_messages.", _message),
+    reply=lambda span: Flattened(span.attributes, "llm.output_messages.", _message),
     find_documents=_documents,
 )  # fmt: skip

@@ -45,6 +45,9 @@ DIALECT = Dialect(
     exhausted=("UsageLimitExceeded",),
     contexts=("RunContext",),
     marks=("logfire.msg", "final_result", _DEFERRAL, _FAILURE_STAGE, _RESUMED_AT),
+    scopes=("pydantic-ai",),
+    traces_calls=True,
+    own_calls=("final_result", "final_result_*"),
     # An output function is traced as a tool.
     is_no_call=lambda span: str(span.attributes.get("logfire.msg")).startswith("running output function"),
     status=lambda span: "pending" if _DEFERRAL in span.attributes else None,

@@ -10,6 +10,7 @@ DIALECT = Dialect(
     contexts=("ToolContext",),
     marks=(_STATUS,),
     scopes=("strands*",),
+    traces_calls=True,
     status=lambda span: "error" if span.attributes.get(_STATUS) == "error" else None,
     seems_paused=lambda span: span.attributes.keys().isdisjoint((_STATUS, "tool.status", _names.RESULT)),
 )

@@ -46,6 +46,8 @@ def annotate(span: Span, contract: Contract) -> Attributes:
     role, added = _dialects.role(span), {}
     if role == "tool" or role == "step":
         added = _on_step(span, role, plan_for(contract))
+    elif role == "unread":
+        added = {names.UNREAD: True}
     elif role == "retriever":
         plan_for(contract).sources.add_retriever(found := Found(), span)
         added = {names.RETRIEVED: found.retrieved} if found.exists and not found.unread else {}

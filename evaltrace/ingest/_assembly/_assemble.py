@@ -11,7 +11,7 @@ from evaltrace._errors import InputError
 from evaltrace._records import Span
 from evaltrace.contract import Contract
 from evaltrace.grading import LABEL, PARTIAL, RESUMES
-from evaltrace.ingest._assembly._messages import recorded_messages
+from evaltrace.ingest._assembly._messages import recorded_messages, spoken
 from evaltrace.ingest._assembly._parts import Parts
 from evaltrace.ingest._assembly._plan import Plan, plan_for
 from evaltrace.ingest._assembly._sources import ANSWERS
@@ -133,7 +133,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
         bundle.setdefault("model_name", ",".join(sorted(models)))
     for step in parts.steps if plan.sources.reads_steps else ():
         plan.sources.add_step(found, step)
-    question, output = (None, None) if tree.stray else _talk(root, parts)
+    question, output = _talk(root, parts) if not tree.stray or names.CALLS_READ in attributes else (None, None)
     answer = _answer(root, parts, plan, output, checks) if status == "ok" and not tree.stray else None
     timed = names.UNTIMED not in attributes
     completeness, gap = _completeness(tree, parts)
@@ -147,7 +147,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
         span_id=root.span_id,
         name=optional_text(attributes.get(names.AGENT_NAME)) or (_dialects.name_of(root) if timed else "transcript"),
         steps=tuple(parts.steps),
-        messages=recorded_messages(root),
+        messages=recorded_messages(root) or tuple(spoken(question, output if status == "ok" else None, root)),
         status=status,
         stop_reason=_stop_reason(label("stop_reason"), last if status == "error" else None, plan, checks),
         completeness=completeness,

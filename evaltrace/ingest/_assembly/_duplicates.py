@@ -1,10 +1,11 @@
 """One call that two instrumentations recorded counts once, and so do its tokens."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec import structs
 
+from evaltrace import _dialects
 from evaltrace import _names as names
 from evaltrace._records import Span
 from evaltrace.run import Step
@@ -33,6 +34,11 @@ def enclosed_pairs(spans: list[Span]) -> Iterator[tuple[Span, list[Span]]]:
         yield inner, sorted(outers, key=lambda span: (span.end_ns, span.span_id))
 
 
+def _layer(span: Span) -> tuple[str, int]:
+    """One library may trace a call as a client, and again as a server."""
+    return span.scope.name, span.kind if _dialects.relays_calls(span) else 0
+
+
 def _rank(step: Step, span: Span) -> tuple[bool, bool, bool]:
     """Which of two records of a call to believe. Redaction changes none of this."""
     return step.kind == "tool", span.scope.name == names.SCOPE, step.digest is not None or step.arguments is not None
@@ -43,9 +49,16 @@ def _candidates(steps: dict[str, Step], spans: dict[str, Span]) -> Iterator[tupl
     calls: dict[str, list[Span]] = {}
     for step in steps.values():
         outer, span = steps.get(step.parent or ""), spans[step.id]
-        if outer and outer.name == step.name:
+        if (
+            outer
+            and _dialects.relays_calls(span)
+            and (outer.name == step.name or _dialects.is_prefixed(outer.name, step.name))
+        ):
+            yield outer, step
+        elif outer and outer.name == step.name:
             # A function that calls itself is not doubled: it has one scope, and no call id or two.
             other_scope = spans[outer.id].scope.name != span.scope.name and outer.kind == step.kind
+            other_scope = other_scope or span.scope.name == names.INFERRED_SCOPE
             if other_scope or "span" in (outer.kind, step.kind) or (step.call_id and step.call_id == outer.call_id):
                 yield outer, step
         if step.kind == "tool":
@@ -55,12 +68,13 @@ def _candidates(steps: dict[str, Step], spans: dict[str, Span]) -> Iterator[tupl
             yield from ((steps[o.span_id], steps[i.span_id]) for i, outers in enclosed_pairs(same_name) for o in outers)
 
 
-def without_doubles(listed: list[Step], spans: dict[str, Span]) -> list[Step]:
+def without_doubles(listed: list[Step], spans: dict[str, Span], known: Container[str]) -> list[Step]:
+    """`known` are the names that the contract uses."""
     steps = {step.id: step for step in listed}
     groups = {step.id: [step] for step in listed}
 
-    def scopes(group: list[Step]) -> set[str]:
-        return {spans[step.id].scope.name for step in group if step.kind != "span"}
+    def scopes(group: list[Step]) -> set[tuple[str, int]]:
+        return {_layer(spans[step.id]) for step in group if step.kind != "span"}
 
     for outer, inner in _candidates(steps, spans):
         a, b = groups[outer.id], groups[inner.id]
@@ -80,5 +94,10 @@ def without_doubles(listed: list[Step], spans: dict[str, Span]) -> list[Step]:
             status = (
                 "pending" if step.status == "error" and any(one.status == "pending" for one in group) else step.status
             )
-            kept.append(structs.replace(step, parent=parent, call_id=call_id, status=status))
+            relayed = [one for one in group if _dialects.relays_calls(spans[one.id])]
+            if status == "ok" and any(one.status == "error" for one in relayed):
+                status = "error"  # A client may hand its server's failure on as a result.
+            # Its server's name for it is the shortest. A contract may have been written with its client's.
+            name = min((one.name for one in group), key=lambda name: (name not in known, len(name)))
+            kept.append(structs.replace(step, name=name, parent=parent, call_id=call_id, status=status))
     return kept

@@ -8,7 +8,7 @@ from evaltrace import _dialects
 from evaltrace import _names as names
 from evaltrace._content import is_clean, optional_text
 from evaltrace._records import STATUS_ERROR, Span
-from evaltrace.grading import without_resumed
+from evaltrace.grading import UNANSWERED, without_resumed
 from evaltrace.ingest._assembly._duplicates import without_doubles
 from evaltrace.ingest._assembly._plan import Plan
 from evaltrace.ingest._assembly._sources import Found
@@ -35,15 +35,21 @@ class Parts:
         root, roles, labels = tree.root, trace.roles, plan.labels
         executor = optional_text(root.attributes.get(names.EXECUTOR))
         above: dict[str, str | None] = {}
-        scopes, nested = set(), False
+        scopes, nested, unread = set(), False, []
+        agents: dict[str, str | None] = {}
         for span in tree.spans:
             role, parent, step = roles[span.span_id], above.get(span.parent_id), None
+            agent = agents.get(span.parent_id)
+            is_agent = role == "agent" or (role == "chain" and span is root)
+            agents[span.span_id] = (is_agent and _dialects.agent_name(span)) or agent
             if role == "tool" or role == "step":
-                step = step_of(span, role, labels, "", parent, executor)
+                step = step_of(span, role, labels, "", parent, executor, agent)
             elif role == "model":
                 self.models.append(span)
             elif role != "ignored" and (span is not root or tree.stray):
                 step = self._other(span, role, plan, parent, root)
+                step = step and structs.replace(step, agent=agent)
+                unread += [span] if role == "unread" and not (step or parent) else []
             if step is not None:
                 self.steps.append(step)
                 scopes.add(span.scope.name)
@@ -57,8 +63,11 @@ class Parts:
                 self.found.add_recorded(span)
         self.steps.sort(key=_step_order)
         if nested or len(scopes) > 1:
-            self.steps = sorted(without_doubles(self.steps, trace.spans), key=_parents_first)
+            self.steps = sorted(without_doubles(self.steps, trace.spans, plan.names), key=_parents_first)
         self._endings(root, trace.spans)
+        for span in unread:
+            if not any(roles[one.span_id] == "tool" for one in trace.under(span)):
+                self.doubt = f'the span "{span.name[:80]}" looks like a call, and is not understood'
 
     def _endings(self, root: Span, spans: dict[str, Span]) -> None:
         if self.models:
@@ -116,7 +125,7 @@ class Parts:
         """Joins paused calls to their resumptions, and says whether the run ended paused."""
         if self.spanless:
             self.steps = sorted(self.steps + self.spanless, key=lambda step: step.start_ns)
-        if not (self.pauses or "pending" in [step.status for step in self.steps]):
+        if not (self.pauses or "pending" in [step.status for step in self.steps if UNANSWERED not in step.checks]):
             return False
         went_on = self._last_model_call()
         self.steps = steps = without_resumed(self.steps)
@@ -127,12 +136,21 @@ class Parts:
                 again = next((other for other in steps[index : index + 20] if step.precedes(other)), None)
                 if not (again and again.name == step.name and again.start_ns < self._next_model_call(step)):
                     steps[index] = structs.replace(step, status="ok")
-        waiting = [step.end_ns for step in steps if step.status == "pending"]
+        waiting = [step.end_ns for step in steps if step.status == "pending" and UNANSWERED not in step.checks]
         last = max([went_on, *(step.start_ns for step in steps if step.ran and step.kind == "tool")])
-        return any(end > went_on for end in waiting) or any(end > last for end in self.pauses)
+        if paused := any(end > went_on for end in waiting) or any(end > last for end in self.pauses):
+            # What the model asked for last is held back too.
+            self.steps = [
+                _held(step) if UNANSWERED in step.checks and step.end_ns >= went_on else step for step in steps
+            ]
+        return paused
 
     def _next_model_call(self, step: Step) -> int:
         return min(span.start_ns for span in self.models if span.start_ns >= step.end_ns)
+
+
+def _held(step: Step) -> Step:
+    return structs.replace(step, checks={key: word for key, word in step.checks.items() if key != UNANSWERED})
 
 
 def _parents_first(step: Step) -> tuple[int, int, bool, str]:

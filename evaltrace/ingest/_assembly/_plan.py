@@ -11,6 +11,8 @@ class Plan:
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
         self.nodes = frozenset(contract.graph.nodes)
+        selectors = (selector for rule in contract.rubric.values() for _, selector in rule.selectors())
+        self.names = self.nodes.union(*(selector.node for selector in selectors))
         self.labels = Labels(contract)
         self.sources = Sources(contract)
 

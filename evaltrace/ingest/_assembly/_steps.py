@@ -34,10 +34,14 @@ def is_plain_call(span: Span) -> bool:
     if not _UNUSUAL.isdisjoint(span.attributes) or _dialects.dialects_of(span):
         return False
     name = get(names.TOOL_NAME)
-    return type(name) is type(get(names.ARGUMENTS)) is type(get(names.RESULT)) is str and bool(name)
+    return (
+        type(name) is type(get(names.ARGUMENTS)) is type(get(names.RESULT)) is str
+        and bool(name)
+        and not _dialects.reports_failure(get(names.RESULT))
+    )
 
 
-def _plain_call(span: Span, parent: str | None, executor: str | None) -> Step | None:
+def _plain_call(span: Span, parent: str | None, executor: str | None, agent: str | None) -> Step | None:
     if not is_plain_call(span):
         return None
     attributes = span.attributes
@@ -57,6 +61,7 @@ def _plain_call(span: Span, parent: str | None, executor: str | None) -> Step | 
         digest=recorded if recorded and is_digest(recorded) else None,
         checks=_NO_CHECKS,
         call_id=call_id,
+        agent=optional_text(get(names.AGENT_NAME)) or agent,
         executor=executor,
     )
 
@@ -68,9 +73,10 @@ def step_of(
     name: str = "",
     parent: str | None = None,
     executor: str | None = None,
+    agent: str | None = None,
 ) -> Step:
-    """`executor` is the run's, for a step that names none."""
-    if kind == "tool" and (plain := _plain_call(span, parent, executor)):
+    """`executor` is the run's and `agent` the one above it, for a step that names none."""
+    if kind == "tool" and (plain := _plain_call(span, parent, executor, agent)):
         return plain
     get, checks = span.attributes.get, recorded_checks(span.attributes)
     status, arguments, result = _dialects.span_status(span), None, None
@@ -104,6 +110,7 @@ def step_of(
         digest=get(names.DIGEST) if is_digest(get(names.DIGEST)) else None,
         checks=checks,
         call_id=_dialects.call_id(span) if kind == "tool" else None,
+        agent=(_dialects.caller(span) if kind == "tool" else None) or agent,
         schema_version=optional_text(get(names.SCHEMA_VERSION)),
         idempotency_key=optional_text(get(names.IDEMPOTENCY_KEY)),
         executor=optional_text(get(names.EXECUTOR)) or executor,

@@ -30,10 +30,11 @@ def _fullness(span: Span) -> tuple[int, int, int, int, int]:
 
 
 class Trace:
-    __slots__ = ("children", "nodes", "roles", "spans", "tops")
+    __slots__ = ("children", "loose", "nodes", "roles", "spans", "tops")
 
     def __init__(self, listed: Sequence[Span], nodes: frozenset[str]) -> None:
         self.nodes = nodes
+        self.loose: list[list[Span]] = []  # With no agent above them, each top first. `trees` fills it.
         spans = {span.span_id: span for span in listed}
         if len(spans) < len(listed):
             spans = {span.span_id: span for span in sorted(listed, key=_fullness)}
@@ -50,7 +51,7 @@ class Trace:
                 tops.append(span)
         self.spans, self.roles, self.children, self.tops = spans, roles, children, tops
 
-    def _under(self, top: Span) -> list[Span]:
+    def under(self, top: Span) -> list[Span]:
         found, children = [top], self.children
         for span in found:
             if span.span_id in children:
@@ -68,7 +69,7 @@ class Trace:
             if span_id not in reached:
                 top = self.spans[span_id]
                 self.children[top.parent_id].remove(top)
-                reached.update(span.span_id for span in self._under(top))
+                reached.update(span.span_id for span in self.under(top))
                 tops.append(top)
         return tops
 
@@ -78,14 +79,14 @@ class Trace:
             return False
         if span.parent_id and span.parent_id not in self.spans and is_inner(span):
             return False  # A node of a graph whose own span was lost.
-        return kind == "agent" or any(self.roles[one.span_id] in _WORK for one in self._under(span))
+        return kind == "agent" or any(self.roles[one.span_id] in _WORK for one in self.under(span))
 
     def _split(self, top: Span) -> tuple[list[Tree], list[Span]]:
         """The runs under a top span, and the spans that lie above or beside them."""
         trees, rest, queue = [], [], [top]
         for span in queue:
             if self._is_root(span):
-                trees.append(Tree(span, self._under(span)))
+                trees.append(Tree(span, self.under(span)))
             else:
                 rest.append(span)
                 queue += self.children.get(span.span_id, ())
@@ -94,22 +95,23 @@ class Trace:
     def _has_steps(self, spans: list[Span]) -> bool:
         roles = self.roles
         return any(
-            roles[s.span_id] in ("tool", "step") or (s.name in self.nodes and roles[s.span_id] != "ignored")
+            roles[s.span_id] in ("tool", "step", "unread") or (s.name in self.nodes and roles[s.span_id] != "ignored")
             for s in spans
         )
 
     def trees(self) -> list[Tree]:
         if len(self.tops) == 1 and self._is_root(top := self.tops[0]):
-            spans = self._under(top)
+            spans = self.under(top)
             if len(spans) == len(self.spans):
-                return [Tree(top, spans)]
-        reached = {span.span_id for top in self.tops for span in self._under(top)}
+                return [] if names.JOINED in top.attributes else [Tree(top, spans)]
+        reached = {span.span_id for top in self.tops for span in self.under(top)}
         tops = sorted(self.tops + self._break_loops(reached), key=lambda s: (s.start_ns, -s.end_ns, s.span_id))
         trees: list[Tree] = []
         rests = []
         for top in tops:
             found, rest = self._split(top)
-            rests.append(rest)
+            rests.append([] if names.JOINED in top.attributes else rest)
+            found = [tree for tree in found if names.JOINED not in tree.root.attributes]
             trees += [tree for tree in found if not (tree.root is top and _rejoin(tree, trees))]
         trees = self._without_shells(self._place(trees, rests), tops)
         return sorted(trees, key=lambda tree: (tree.root.start_ns, tree.root.span_id))
@@ -122,7 +124,7 @@ class Trace:
         shells = [tree for tree in trees if self._is_empty(tree)]
         if not shells or len(tops) < 2:
             return trees
-        top_of = {span.span_id: top for top in tops for span in self._under(top)}
+        top_of = {span.span_id: top for top in tops for span in self.under(top)}
         working = {top_of[tree.root.span_id].span_id for tree in trees if not self._is_empty(tree)}
         starts, dropped = [top.start_ns for top in tops], set()
         for shell in shells:
@@ -149,7 +151,9 @@ class Trace:
             host = _host(top, trees) if lost else None
             if host and (has_steps or any(self.roles[span.span_id] in (*_WORK, "chain", "approval") for span in rest)):
                 _adopt(host, rest)
-            elif has_steps and lost in strays:
+                continue
+            self.loose.append(list(rest))
+            if has_steps and lost in strays:
                 _adopt(strays[lost], rest)
                 strays[lost].broken = lost
             elif has_steps:

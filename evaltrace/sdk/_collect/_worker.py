@@ -69,11 +69,29 @@ class Worker:
             group.open.discard(span_id)
             group.members.append(span_id)
         if not group.open:
-            self._finish(group)
+            if not self._hand_up(group, record):
+                self._finish(group)
         elif len(group.members) >= MAX_GROUP_SPANS:
             self._finish(group, f"it has over {MAX_GROUP_SPANS:,} spans")
         elif len(group.waiting) % HOLD_RECORDS == 0:
             self._export_early(group)
+
+    def _hand_up(self, group: OpenRun, last: Record) -> bool:
+        """A span that might have been a run, and was a lone call, belongs with the others under its parent."""
+        above = group.above
+        if not (above and above.open and type(last) is Span and role(last) in ("model", "tool")):
+            return False
+        if int(last.span_id, 16) != group.root_id or group.lost or group.attributes:
+            return False
+        above.held_since = above.held_since if above.waiting else group.seen
+        above.waiting += group.waiting
+        above.sent += group.sent
+        above.members += group.members
+        above.size += group.size
+        above.memory.absorb(group.memory)
+        self._tracker.groups.update(dict.fromkeys(group.members, above))
+        self._tracker.live.pop(group, None)
+        return True
 
     def _failed(self, doing: str, error: Exception, records: int) -> None:
         _diagnostics.fault(doing, error)
@@ -91,6 +109,8 @@ class Worker:
                 self._finish(group)
             elif group.waiting and (everything or now - group.held_since > HOLD_SECONDS):
                 self._export_early(group)
+        for spans in self._engine.overdue(everything=closing):
+            self._process(OpenRun(0, 0, is_run=True), list(spans), [])
         self._submit()
 
     def export_outside_runs(self) -> None:

@@ -1,0 +1,148 @@
+"""What one call of a model adds to its conversation.
+
+Its span repeats all that was said before. That is split into messages without being decoded, and only those after the
+model's own last one are read, so each message is decoded once however many spans hold it.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from evaltrace._content import dig, optional_text, parse, value_of
+from evaltrace._dialects._chat import Entry, is_message, read_entry
+from evaltrace._dialects._tables import dialects_of, merged
+from evaltrace._errors import InputError
+from evaltrace._records import Attributes, Log, Span
+
+_INPUTS, _OUTPUTS, _FINISH, _OFFERS = map(merged, ("input", "output", "finish_reason", "tools_offered"))
+_ASKS = re.compile(r"tool.?(?:call|use)|function.?call", re.IGNORECASE)
+_MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+_DETAILS = "gen_ai.client.inference.operation.details"
+_Events = list[tuple[str, dict[str, Any]]]
+
+
+class Exchange(Struct, frozen=True):
+    previous: list[Entry]  # The model's own last message in the history, which may be several items.
+    new: list[Entry]  # What follows that.
+    place: int  # How many messages come before `new`.
+    reply: list[Entry] | None  # None: not recorded.
+    ended_in_calls: bool  # By its finish reason.
+    had_tools: bool
+
+
+class _Request(Struct):
+    messages: list[Raw] | None = None
+    contents: list[Raw] | None = None
+    input: list[Raw] | str | None = None
+
+
+_split = msgspec.json.Decoder(list[Raw] | _Request).decode
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    """The messages in a list of them, or in the body of a request."""
+    if isinstance(value, str):
+        try:
+            value = _split(value)
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            return ()
+    if isinstance(value, _Request):
+        value = value.messages or value.contents or value.input
+        return [{"role": "user", "content": value}] if isinstance(value, str) else value or ()
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _decoded(item: Any) -> Any:
+    return msgspec.json.decode(item) if isinstance(item, Raw) else item
+
+
+def _entry(message: Any) -> Entry:
+    try:
+        return read_entry(_decoded(message))
+    except (InputError, msgspec.MsgspecError, RecursionError):
+        return Entry("other", unread="a message that is malformed")
+
+
+def _events(span: Span, logs: Sequence[Log]) -> _Events:
+    found = [(event.name, event.attributes) for event in span.events]
+    for log in sorted(logs, key=lambda log: log.time_ns or log.observed_ns):
+        body = value_of(log.body) if isinstance(log.body, str) else log.body
+        name = log.event_name or str(log.attributes.get("event.name"))
+        found.append((name, log.attributes | body if isinstance(body, dict) else log.attributes))
+    return found
+
+
+def _event_message(role: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """An event's attributes can hold a list only as JSON."""
+    lists = {key: parse(text) for key, text in fields.items() if isinstance(text, str) and text.startswith("[{")}
+    return fields | {key: value for key, value in lists.items() if isinstance(value, list)} | {"role": role}
+
+
+def _histories(span: Span, attributes: Attributes, events: _Events) -> Iterator[Sequence[Any]]:
+    # A request as it was sent comes first, since it keeps a result's error flag.
+    yield from (_listed(attributes[key]) for key in _INPUTS if key in attributes)
+    yield from (dialect.history(span) or () for dialect in dialects_of(span))
+    yield [_event_message(role[1], fields) for name, fields in events if (role := _MESSAGE_EVENT.fullmatch(name))]
+
+
+def _replied(value: Any) -> list[Any]:
+    """The messages in a list of them, or in the body of a response."""
+    value = parse(value) if isinstance(value, str) else value
+    if isinstance(value, dict):
+        inner = dig(value, "choices", 0, "message") or dig(value, "candidates", 0, "content")
+        inner = inner or (
+            value if "role" in value else value.get("output") or value.get("message") or value.get("content")
+        )
+        value = [inner] if isinstance(inner, dict) else inner
+    if not (isinstance(value, list | tuple) and any(map(is_message, value))):
+        return []
+    return [item for item in value if isinstance(item, dict)]
+
+
+def _replies(span: Span, attributes: Attributes, events: _Events) -> Iterator[Sequence[Any]]:
+    yield from (_replied(attributes[key]) for key in _OUTPUTS if key in attributes)
+    yield from (dialect.reply(span) or () for dialect in dialects_of(span))
+    for name, fields in events:
+        if name == "gen_ai.choice" and (message := fields.get("message")) is not None and not fields.get("index"):
+            yield [_event_message("assistant", message if isinstance(message, dict) else {"content": message})]
+
+
+def _ends_in_message(history: Sequence[Any]) -> bool:
+    try:
+        last = _decoded(history[-1]) if history else None
+        return is_message(last) or dig(last, "call_id") is not None
+    except (msgspec.MsgspecError, RecursionError):
+        return False
+
+
+def _tail(history: Sequence[Any]) -> tuple[list[Entry], list[Entry]]:
+    previous, new = list[Entry](), list[Entry]()
+    for index in reversed(range(len(history))):
+        entry = _entry(history[index])
+        if entry.speaker == "assistant":
+            previous.append(entry)
+        elif not previous:
+            new.append(entry)
+        if previous and not (entry.is_item or (entry.speaker == "other" and not entry.unread)):
+            break
+    return previous[::-1], new[::-1]
+
+
+def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
+    """`logs` are the span's own. Some instrumentors put the messages there."""
+    attributes, events = span.attributes, _events(span, logs) if logs or span.events else []
+    for name, fields in events:
+        if name == _DETAILS:
+            attributes = fields | attributes
+    history = next(filter(_ends_in_message, _histories(span, attributes, events)), ())
+    previous, new = _tail(history)
+    # Of a streamed reply, one record may lack the calls that another has.
+    replies = [list(map(_entry, messages)) for messages in _replies(span, attributes, events) if messages]
+    reply = max(replies, key=lambda entries: sum(len(entry.calls) for entry in entries), default=None)
+    reasons = [attributes[key] for key in _FINISH if key in attributes]
+    reasons += [fields.get("finish_reason") for name, fields in events if name == "gen_ai.choice"]
+    asks = any(_ASKS.search(optional_text(reason) or "") for reason in reasons)
+    return Exchange(previous, new, len(history) - len(new), reply, asks, any(map(attributes.get, _OFFERS)))

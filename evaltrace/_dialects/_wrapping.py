@@ -1,0 +1,20 @@
+"""Arguments as a decorator sees them, which several stacks record as they are."""
+
+from evaltrace._content import parse, text_of
+from evaltrace._dialects._dialect import Arguments
+
+_PARTS = frozenset(("args", "kwargs", "sanitize_inputs_outputs"))  # The last is smolagents' own option.
+
+
+def keyword_arguments(_key: str, text: str) -> Arguments | None:
+    """Takes `{"args": [], "kwargs": {...}}` apart. Positional values have lost their names."""
+    value = parse(text) if 'args"' in text else None
+    if not (isinstance(value, dict) and isinstance(named := value.get("kwargs"), dict) and value.keys() <= _PARTS):
+        return None
+    if not (unnamed := value.get("args")):
+        return Arguments(text_of(named))
+    if not isinstance(unnamed, list):
+        return None
+    if len(unnamed) == 1 and not named:
+        return Arguments(text_of(unnamed)[1:-1], bare=not isinstance(unnamed[0], dict))
+    return Arguments(None)  # Any of them may be the one that a rule names.

@@ -1,0 +1,115 @@
+"""Adds to a trace what only its models' messages show."""
+
+import operator
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from evaltrace import _dialects
+from evaltrace import _names as names
+from evaltrace._records import Attributes, Log, Record, Span
+from evaltrace.contract import Contract
+from evaltrace.ingest._assembly._messages import as_attributes, with_own_words
+from evaltrace.ingest._assembly._plan import plan_for
+from evaltrace.ingest._assembly._steps import decisions, paused_calls
+from evaltrace.ingest._assembly._trees import Trace
+from evaltrace.ingest._calls._chains import Chains, Piece
+from evaltrace.ingest._calls._inferred import gap, inferred, untraced
+from evaltrace.ingest._calls._loop import Loop
+
+_by_start = operator.attrgetter("start_ns", "span_id")
+_PLAIN = frozenset(("execute_tool", "invoke_agent", "invoke_workflow"))
+
+
+def _piece(spans: list[Span], trace: Trace, logs: dict[str, list[Log]]) -> Piece:
+    """`spans` have their parents before them."""
+    piece, in_tool = Piece(spans[0]), set()
+    for span in spans:
+        role = trace.roles[span.span_id]
+        if role == "tool" or span.parent_id in in_tool:
+            in_tool.add(span.span_id)
+        if role == "model":
+            piece.models.append(
+                (span, _dialects.exchange(span, logs.get(span.span_id, ())), span.span_id not in in_tool)
+            )
+        else:
+            (piece.tools if role == "tool" else piece.others).append(span)
+    piece.models.sort(key=lambda model: _by_start(model[0]))
+    return piece
+
+
+def _read(piece: Piece, loop: Loop) -> tuple[Attributes, list[Span]]:
+    """What to add to the run's root, and the spans of its untraced calls."""
+    root, around = piece.top, [*piece.others, *(span for span, *_ in piece.models)]
+    # A framework shows the calls that it held back, and those with which it answers are none.
+    held = {one for span in piece.others for call in paused_calls(span) for one in call}
+    held.update(step.call_id or "" for span in (*around, *piece.tools) if span.events for step in decisions(span)[1])
+    is_own = _dialects.own_calls(around)
+    requests = [
+        one
+        for one in untraced(loop.requests, piece.tools)
+        if not (is_own(one.call.name) or (one.call.id or one.call.name) in held)
+    ]
+    if "yes" in map(_dialects.resumption, piece.others[:3]):
+        # The answer that a run resumes with may be a person's refusal.
+        requests = [replace(one, answer=None) if one.carried else one for one in requests]
+    tracing = {span.scope.name for span in piece.others if _dialects.traces_calls(span)}
+    added = as_attributes(with_own_words(loop.messages, root), root.start_ns) | {names.CALLS_READ: True}
+    if why := gap(loop, requests, piece.tools, lambda model: model.scope.name in tracing):
+        added[names.INCOMPLETE] = why
+    return added, inferred(requests, piece.others)
+
+
+class CallReader:
+    """Give it each trace once, in order of time. One thread at a time."""
+
+    def __init__(self, contract: Contract) -> None:
+        self._nodes = plan_for(contract).nodes
+        self.chains = Chains()
+
+    def read(self, records: Sequence[Record], sent: Sequence[Span] = ()) -> list[Record]:
+        """The records with their additions, and any run that they complete. `sent` can no longer be changed."""
+        spans = [*sent, *(record for record in records if type(record) is Span)]
+        if not self.chains and all(map(_is_plain, spans)):
+            return list(records)
+        logs: dict[str, list[Log]] = {}
+        for record in records:
+            if type(record) is Log:
+                logs.setdefault(record.span_id, []).append(record)
+        trace, marks, made = Trace(spans, self._nodes), dict[str, Attributes](), list[Span]()
+        agents = [tree.spans for tree in trace.trees() if not tree.stray]
+        for members in (*agents, *trace.loose):
+            if names.CALLS_READ not in members[0].attributes:
+                piece = _piece(members, trace, logs)
+                added, more = self._take(piece, is_agent=any(members is one for one in agents))
+                marks[piece.top.span_id] = added
+                made += more
+        made += self.chains.end_teams(spans)
+        return [
+            replace(one, attributes=marks[one.span_id] | one.attributes)
+            if marks.get(one.span_id) and type(one) is Span
+            else one
+            for one in (*records, *(span for span in made if span.span_id not in trace.spans))
+        ]
+
+    def _take(self, piece: Piece, *, is_agent: bool) -> tuple[Attributes, list[Span]]:
+        joined: Attributes = {names.JOINED: True}
+        if is_agent and (team := _dialects.team(piece.top)):
+            return joined, self.chains.add_turn(team.id, piece)
+        if not is_agent and (made := self.chains.go_on(piece)) is not None:
+            return joined, made
+        if not piece.models:
+            return {}, []
+        loop = Loop()
+        for span, exchange, speaks in piece.models:
+            loop.add(span, exchange, speaks=speaks)
+        is_whole = not (loop.is_open or any(request.carried for request in loop.requests))
+        if is_agent or (is_whole and (piece.tools or (piece.others and loop.requests))):
+            return _read(piece, loop)
+        return (joined, self.chains.begin(piece)) if loop.uses_tools else ({}, [])
+
+
+def _is_plain(span: Span) -> bool:
+    """A quick test for a span that is no model's, and no team's."""
+    operation = span.attributes.get(names.OPERATION)
+    return type(operation) is str and operation in _PLAIN and not _dialects.dialects_of(span)
