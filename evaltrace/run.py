@@ -3,12 +3,11 @@
 import base64
 import re
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
 from evaltrace._errors import InputError
-from evaltrace._records import Record
 
 __all__ = ["Approval", "Graded", "Message", "Run", "Step", "Verdict"]
 
@@ -111,7 +110,7 @@ class Run(Struct, frozen=True, kw_only=True):
     signals: Mapping[str, float] = {}
     bundle: Mapping[str, str] = {}
     source: str = ""  # The file it came from.
-    _trace: tuple[Record, ...] = ()  # Only where its content will be shown: any span may name a value to remove.
+    _trace: tuple[Any, ...] = ()  # Its records, only where content will be shown: any may name a value to remove.
 
     @property
     def tokens(self) -> int | None:

@@ -13,11 +13,12 @@ from support import cli, eventually
 import evaltrace
 from evaltrace import _names
 from evaltrace._records import STATUS_ERROR, Span
+from evaltrace._verify._copy import Copier
 from evaltrace._verify._receiver import Receiver
 from evaltrace.contract import load
 from evaltrace.exporters._json import encode_line
 from evaltrace.grading import Grader
-from evaltrace.ingest import read_runs
+from evaltrace.ingest import read_records, read_runs
 
 
 def on_roots(records):
@@ -53,6 +54,12 @@ def redacted(path, name, contract="contract.yaml"):
     done = cli("redact", path, "-c", contract)
     assert done.returncode == 0, done.stderr
     Path(name).write_text(done.stdout)
+    return name
+
+
+def copied(path, name, contract="contract.yaml"):
+    """What `redact` writes, without starting a process."""
+    Path(name).write_bytes(b"".join(Copier(load(contract)).lines(read_records(path))))
     return name
 
 

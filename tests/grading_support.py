@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from evaltrace._pipeline import Pipeline
 from evaltrace._records import Event, Scope, Span
 from evaltrace.contract import load
 from evaltrace.exporters._json import encode_line
 from evaltrace.grading import Grader
 from evaltrace.ingest import read_runs
-from evaltrace.ingest._assembly._annotate import annotate, annotate_run
 from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.redaction import Filter
 
@@ -114,11 +114,8 @@ def grade_file(files, contract):
 
 def saved(spans, contract, content):
     """The trace as it is exported: annotated, graded, and then redacted."""
-    spans = [replace(one, attributes=one.attributes | annotate(one, contract)) for one in spans]
-    graded = Grader(contract).grade_all(assemble(spans, contract))
-    added = {one.run.span_id: annotate_run(one, contract) for one in graded}
-    spans = [replace(one, attributes=one.attributes | added.get(one.span_id, {})) for one in spans]
-    return Filter(contract.redaction.model_copy(update={"content": content})).records(spans)
+    pipeline = Pipeline(contract, Filter(contract.redaction.model_copy(update={"content": content})))
+    return [span for evaluation in pipeline.evaluate_all([spans]) for span in pipeline.release(evaluation)]
 
 
 def judge(rule, *children, keys=None, **root):

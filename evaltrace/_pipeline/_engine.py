@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -40,7 +40,7 @@ class Engine(Pipeline):
         self.outbox, self.monitor = outbox, monitor
         self.variant, self.stage = variant, stage
         self._bundle = bundle_with(contract, bundle)
-        self._sessions = LiveSessions()
+        self._sessions = LiveSessions(self.store)
         self._subscribers: tuple[Subscriber, ...] = ()
         self._probe_due = 0.0
 
@@ -142,8 +142,10 @@ class Engine(Pipeline):
         if runs:
             self.monitor.dropped("internal_error", runs)
 
-    def redacted(self, records: Sequence[Record], memory: Memory | None = None) -> list[Record]:
-        clean = super().redacted(records, memory)
+    def redacted(
+        self, records: Sequence[Record], memory: Memory | None = None, sessions: Iterable[str | None] = ()
+    ) -> list[Record]:
+        clean = super().redacted(records, memory, sessions)
         if self.removed:
             self.monitor.redacted(self.removed)
             self.removed = Counter()

@@ -1,5 +1,6 @@
 """The stages in their one order. `evaluate` reads calls, annotates, assembles and grades; `release` does the rest."""
 
+import contextlib
 import itertools
 import pickle
 import tempfile
@@ -9,7 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaltrace import _names
+from evaltrace import _dialects, _names
+from evaltrace._conversations import EmbeddedStore, Store, StoreAway
+from evaltrace._pipeline import _values
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
 from evaltrace.grading import Grader
@@ -31,7 +34,8 @@ class Evaluation(Struct, frozen=True):
 class Pipeline:
     """By itself it serves recorded traces, where a fault stops the work. `Engine` adds what live ones need."""
 
-    def __init__(self, contract: Contract, redactor: Filter | None = None) -> None:
+    def __init__(self, contract: Contract, redactor: Filter | None = None, store: Store | None = None) -> None:
+        self.store = store or EmbeddedStore()
         self.contract, self.grader = contract, Grader(contract)
         self.filter = redactor or Filter(contract.redaction)
         self._calls = CallReader(contract)
@@ -92,7 +96,7 @@ class Pipeline:
             ]
         except Exception as error:
             self._failed("recording verdicts", error)
-        return self.redacted(records, memory)
+        return self.redacted(records, memory, {graded.run.session for graded in evaluation.results})
 
     def overdue(self, *, everything: bool = False) -> Iterator[list[Span]]:
         """The runs that waited in vain for their next trace. Evaluate each like any other."""
@@ -121,8 +125,20 @@ class Pipeline:
             result.append(replace(record, attributes=record.attributes | added) if added else record)
         return result
 
-    def redacted(self, records: Sequence[Record], memory: Memory | None = None) -> list[Record]:
-        return self.filter.records(records, memory, self.removed) if records else []
+    def redacted(
+        self, records: Sequence[Record], memory: Memory | None = None, sessions: Iterable[str | None] = ()
+    ) -> list[Record]:
+        """The records belong to these conversations, and to any that they name."""
+        if not (records and self.contract.redaction.fields):
+            return self.filter.records(records, memory, self.removed) if records else []
+        memory = Memory() if memory is None else memory
+        named = (_dialects.session(record) for record in records if type(record) is Span)
+        known = {session: _values.recall(self.store, session, memory) for session in {*sessions, *named} if session}
+        clean = self.filter.records(records, memory, self.removed)
+        for session, values in known.items():
+            with contextlib.suppress(StoreAway):
+                _values.keep(self.store, session, memory, values)
+        return clean
 
     def _runs(self, records: Iterable[Record]) -> list[Run]:
         spans = [record for record in records if type(record) is Span]

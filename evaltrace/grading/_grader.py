@@ -64,7 +64,9 @@ class Grader:
             rules = {}
             for rule_id, check, wide in self._checks:
                 found = check(session if wide else shown)
-                rules[rule_id] = Verdict("not_run", missing) if wide and missing and found.verdict != "fail" else found
+                if wide and missing and found.verdict != "fail":
+                    found = Verdict("needs_review" if self.contract.rubric[rule_id].hard else "not_run", missing)
+                rules[rule_id] = found
             shown.notes.update(session.notes)
         return Graded(run=run, rules=rules, edges=edges(run, self._declared), _notes=shown.notes)
 
@@ -88,7 +90,7 @@ class Grader:
     def remembered(self, run: Run) -> Run:
         """The run as later turns need it: checked, and without its content."""
         if self._keeps_content:
-            return run
+            return structs.replace(run, _trace=())
 
         def light(step: Step) -> Step:
             checks, key = self._recorder.step(step)
@@ -96,4 +98,6 @@ class Grader:
             return structs.replace(step, arguments=None, result=None, digest=digest, idempotency_key=key, checks=checks)
 
         checks = {**self._recorder.output(run), **run.checks}
-        return structs.replace(run, steps=tuple(map(light, run.steps)), input=None, output=None, checks=checks)
+        return structs.replace(
+            run, steps=tuple(map(light, run.steps)), messages=(), input=None, output=None, checks=checks, _trace=()
+        )

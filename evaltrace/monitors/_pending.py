@@ -87,7 +87,7 @@ class Pending:
         added = Increments()
         self.turns.trim()
         with store.transaction():
-            first = self.turns.save(store, time.time(), added)
+            first = self.turns.save(store, added)
         self.turns.clear()
         self.increments.add_all(added.counts)
         return first
@@ -97,8 +97,8 @@ class Pending:
         self.settle()
         with store.transaction():
             now, state, closed = time.time(), store.read(), Increments()
-            self.turns.save(store, now, closed)
-            self.turns.close_idle(store, now, closed)
+            self.turns.save(store, closed)
+            self.turns.close_idle(store, closed)
             for counts in (self.increments.counts, closed.counts):
                 for key, count in counts.items():
                     state.counts[key] = state.counts.get(key, 0) + count

@@ -18,14 +18,15 @@ _CONTAINER = re.compile(rb"(?:[A-Z]\w{0,60})?\(|[\[{]")
 
 
 class Memory:
-    __slots__ = ("_bytes", "_values")
+    __slots__ = ("_blind", "_bytes", "_values")
 
     def __init__(self) -> None:
         self._values: dict[bytes, str] = {}
         self._bytes = 0
+        self._blind = False
 
     def __bool__(self) -> bool:
-        return bool(self._values)
+        return bool(self._values) or self._blind
 
     @property
     def size(self) -> int:
@@ -47,17 +48,26 @@ class Memory:
         value = value.strip().lower()
         if len(value) < MIN_LENGTH or value in self._values or value.startswith(MARKER.lower().encode()):
             return
-        if not self.full:
+        if not self.over_limit:
             self._values[value] = detector
             self._bytes += len(value)
 
     @property
     def full(self) -> bool:
+        """Some values are not in it."""
+        return self._blind or self.over_limit
+
+    def overflow(self) -> None:
+        """Values are known to exist that it cannot be given. It still learns."""
+        self._blind = True
+
+    @property
+    def over_limit(self) -> bool:
         return len(self._values) > MAX_VALUES or self._bytes > MAX_BYTES
 
     def learn(self, value: Any, detector: str) -> None:
         pending = [value]
-        while pending and not self.full:
+        while pending and not self.over_limit:
             value = pending.pop()
             if isinstance(value, dict | list | tuple):
                 pending.extend(value.values() if isinstance(value, dict) else value)

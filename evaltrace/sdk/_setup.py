@@ -71,6 +71,8 @@ def configure(
         resolve(chosen or [])
         Grader(loaded)
         shutdown()
+        if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+            _diagnostics.warn("OTEL_SDK_DISABLED is set, so there are no spans: grading and counting have stopped")
         _digest.reload_key()
 
         spans = _providers.join(SpanBridge, provider, other_exporters, loaded.feature)

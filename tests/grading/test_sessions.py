@@ -2,6 +2,7 @@ import pytest
 from grading_support import agent, approval, contract_of, grade_file, ours, saved, tool, trace, write
 from support import shared
 
+from evaltrace._conversations import EmbeddedStore
 from evaltrace._digest import digest
 from evaltrace.grading import Grader
 from evaltrace.grading._live_sessions import LiveSessions
@@ -78,8 +79,8 @@ def test_what_is_still_owed_fails_only_once_the_conversation_is_over():
 
 def test_a_forgotten_conversation_is_not_judged_as_a_new_one():
     runs = [turn(look), turn(look, session="t"), turn(look, session="u"), turn(pay)]
-    assert live(BEFORE, *runs, sessions=LiveSessions(max_conversations=2))[-1] == "not_run"
-    assert live(BEFORE, *runs, sessions=LiveSessions(max_bytes=4000))[-1] == "not_run"
+    assert live(BEFORE, *runs, sessions=LiveSessions(EmbeddedStore(max_entries=2)))[-1] == "not_run"
+    assert live(BEFORE, *runs, sessions=LiveSessions(EmbeddedStore(max_bytes=4000)))[-1] == "not_run"
     assert live(BEFORE, *runs)[-1] == "pass"
 
 

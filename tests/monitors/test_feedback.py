@@ -7,8 +7,8 @@ import pytest
 from monitors_support import Scrape, graded, ref, shop
 
 from evaltrace._errors import InputError
-from evaltrace.monitors import _conversations
 from evaltrace.monitors._monitor import Monitor
+from evaltrace.monitors._workers import _store
 from evaltrace.monitors._workers._store import Store
 from evaltrace.run import RunRef
 
@@ -130,7 +130,7 @@ def test_late_feedback_on_many_turns_is_one_outcome_of_their_conversation(wait):
 
 def test_memory_is_bounded_and_no_conversation_is_lost(monkeypatch, wait):
     for limit in ("MAX_OPEN", "MAX_RUNS", "MAX_FIRSTS"):
-        monkeypatch.setattr(_conversations, limit, 10)
+        monkeypatch.setattr(_store, limit, 10)
     monitor, runs = Monitor(shop()), [graded(session=str(n)) for n in range(50)]
     for run in runs:
         monitor.observe(run, exported=True)

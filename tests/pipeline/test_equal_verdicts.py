@@ -6,6 +6,7 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
+import chats
 import entrances
 import pytest
 
@@ -89,6 +90,17 @@ class Traffic:
             Span(trace_id, root, "", "invoke_agent shop", start, next(self.clock), attributes, events=approvals),
         ]
 
+    def loop(self, tools, **options):
+        """The same, seen only in a model's messages."""
+        messages = [chats.user("Help")]
+        for name in tools:
+            call, call_id = self.call(name, "", "").attributes, self.id(32)
+            asked = chats.asks((call_id, name, json.loads(call[_names.ARGUMENTS])))
+            messages += [asked, chats.answer(call_id, call.get(_names.RESULT, "Error: timed out"))]
+        return chats.loop(
+            [*messages, chats.says("Done.")], clock=self.clock, ids=lambda size: self.id(8 * size), **options
+        )
+
     def conversations(self, count):
         """Their turns are interleaved, as on a real service."""
         turns = [number for number in range(count) for _ in range(self.random.randint(1, 4))]
@@ -98,7 +110,11 @@ class Traffic:
             if number not in turns[place + 1 :]:  # Live, nothing else says that a conversation is over.
                 labels[_names.STOP_REASON] = self.random.choice(["completed", "gave_up"])
             names = ["lookup", "lookup", "refund", "refund", "undo", "handoff", "other"]
-            yield self.run(self.random.choices(names, k=self.random.randint(0, 5)), **labels)
+            tools, form = self.random.choices(names, k=self.random.randint(0, 5)), self.random.random()
+            if form < 0.7:
+                yield [self.run(tools, **labels)]
+            else:
+                yield self.loop(tools, agent=form < 0.85 or not tools or _names.STOP_REASON in labels, **labels)
 
 
 def set_up(content, contract=CONTRACT):
@@ -109,9 +125,10 @@ def set_up(content, contract=CONTRACT):
 @pytest.mark.parametrize(("content", "seed"), [("none", 1), ("redacted", 2)])
 def test_every_entrance_gives_the_same_verdicts(content, seed):
     set_up(content)
-    traces = list(Traffic(seed).conversations(40))
+    runs = list(Traffic(seed).conversations(50))
+    traces = [trace for run in runs for trace in run]
     expected = entrances.from_file(entrances.save(traces, "raw.jsonl"))
-    assert len(expected) == len(traces)
+    assert len(expected) == len(runs)
     said = defaultdict(set)
     for rule, verdict in (pair for run in expected.values() for pair in run.items()):
         said[rule].add(verdict)

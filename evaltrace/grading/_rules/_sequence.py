@@ -23,7 +23,13 @@ def _exact(steps: list[Step], fits: _Fits, names: list[str]) -> _Fault | None:
             return f"{step.name} came after the last expected step", step
         if not any(step is fit for fit in fits[place]):
             return f"step {place + 1} was {step.name}, where {names[place]} was expected", step
-        if place and not _leads(steps[place - 1], step):
+        # Where two neighbours could change places, it does not matter which came first.
+        swaps = (
+            place
+            and any(step is fit for fit in fits[place - 1])
+            and any(steps[place - 1] is fit for fit in fits[place])
+        )
+        if place and not (_leads(steps[place - 1], step) or swaps):
             return f"{step.name} overlapped {steps[place - 1].name}, so they have no order", step
     return (f"step {len(steps) + 1}, {names[len(steps)]}, did not occur", None) if len(steps) < len(fits) else None
 

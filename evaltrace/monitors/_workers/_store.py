@@ -2,23 +2,33 @@
 
 import contextlib
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from evaltrace._conversations import Change, Facts
 from evaltrace.monitors._families import Key
 from evaltrace.monitors._windows import Tracks
 
-VERSION = 2  # Part of a group's identity, so that two releases never open one file.
+VERSION = 3  # Part of a group's identity, so that two releases never open one file.
 
-_SCHEMA = """
+MAX_RUNS = 200_000  # Whose conversation, slices, variant and stage are remembered, for their feedback.
+MAX_FIRSTS = 400_000  # A decision takes up to four. Past either limit the oldest are forgotten.
+MAX_OPEN = 100_000  # Conversations. Past it the longest idle are closed early.
+
+_AMONG = "name IN (SELECT value FROM json_each(?))"
+_FACT = "name, field, json(value)"
+_RENEW = "ON CONFLICT (name, field) DO UPDATE SET at = excluded.at"
+_UNLESS_SET = f"{_RENEW}, value = excluded.value, until = excluded.until WHERE until <= excluded.at"
+_COLUMNS = "name TEXT, field TEXT, value TEXT, at REAL, until REAL, UNIQUE (name, field)"
+_SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS state (id INTEGER PRIMARY KEY, body BLOB);
-CREATE TABLE IF NOT EXISTS runs (run INTEGER UNIQUE, conversation INTEGER, slices TEXT, variant TEXT, stage TEXT);
-CREATE TABLE IF NOT EXISTS firsts (key INTEGER UNIQUE, at REAL, value TEXT);
-CREATE TABLE IF NOT EXISTS conversations (
-    key INTEGER PRIMARY KEY, at REAL, variant TEXT, stage TEXT, verdict INTEGER, checked INTEGER, failed INTEGER);
+CREATE TABLE IF NOT EXISTS runs ({_COLUMNS});
+CREATE TABLE IF NOT EXISTS firsts ({_COLUMNS});
+CREATE TABLE IF NOT EXISTS conversations ({_COLUMNS});
 CREATE INDEX IF NOT EXISTS idle ON conversations (at);
 """
 
@@ -44,8 +54,12 @@ class State(msgspec.Struct):
 _DECODER = msgspec.msgpack.Decoder(State)
 
 
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 class Store:
-    """For one thread at a time.
+    """For one thread at a time. It is also the embedded store of the conversation state that counting needs.
 
     Rows go in and out as one JSON array. Python gives up the GIL for each row that SQLite steps over, and in a busy
     app it takes milliseconds to get it back.
@@ -89,6 +103,42 @@ class Store:
 
     def keep_latest(self, table: str, rows: int) -> None:
         self.execute(f"DELETE FROM {table} WHERE rowid <= (SELECT max(rowid) FROM {table}) - ?", rows)
+
+    def apply(self, changes: Sequence[Change]) -> list[Facts | None]:
+        """The names must be hashes already, since the file outlives the process."""
+        now, found = time.time(), dict[tuple[str, str], dict[str, Any]]()
+        for kind in {change.kind for change in changes}:
+            own = [change for change in changes if change.kind == kind]
+            rows = [
+                (c.name, field, _text(value), now, now + c.keep_seconds) for c in own for field, value in c.put.items()
+            ]
+            if dropped := [f"{change.name} {field}" for change in own for field in change.drop]:
+                self.execute(
+                    f"DELETE FROM {kind} WHERE name || ' ' || field IN (SELECT value FROM json_each(?))", dropped
+                )
+            self.insert(f"INSERT INTO {kind}", rows, _RENEW if kind == "conversations" else _UNLESS_SET)
+            if names := [change.name for change in own if change.read]:
+                for name, field, value in self.select(_FACT, f"{kind} WHERE {_AMONG} AND until > ?", names, now):
+                    found.setdefault((kind, name), {})[field] = value
+        return [found.get((change.kind, change.name), {}) for change in changes]
+
+    def take_idle(self, idle_seconds: float) -> list[Facts]:
+        self._trim()
+        nth_latest = f"SELECT at FROM conversations ORDER BY at DESC LIMIT 1 OFFSET {MAX_OPEN}"
+        crowded = f"CASE WHEN (SELECT count(*) FROM conversations) > {MAX_OPEN} THEN ({nth_latest}) ELSE 0 END"
+        cutoff = f"max({time.time() - idle_seconds!r}, {crowded})"
+        later = "SELECT 1 FROM conversations AS other WHERE other.name = old.name AND other.at > old.at"
+        idle = f"name IN (SELECT name FROM conversations AS old WHERE at <= {cutoff} AND NOT EXISTS ({later}))"
+        found: dict[str, dict[str, Any]] = {}
+        for name, field, value in self.select(_FACT, f"conversations WHERE {idle}"):
+            found.setdefault(name, {})[field] = value
+        if found:
+            self.execute(f"DELETE FROM conversations WHERE {_AMONG}", list(found))
+        return list(found.values())
+
+    def _trim(self) -> None:
+        self.keep_latest("runs", MAX_RUNS)
+        self.keep_latest("firsts", MAX_FIRSTS)
 
     def read(self) -> State:
         row = self._connect().execute("SELECT body FROM state").fetchone()

@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from evaltrace import _dialects, _names
 from evaltrace._records import Attributes, Event, Log, Span
 from evaltrace.redaction import Memory
 from evaltrace.run import Approval
+from evaltrace.sdk._otel._private import attributes_of
 
 MAX_LABELS = 512
 _RECENT_CONTENT, _UNEXPORTED = 16, 256
@@ -49,6 +51,13 @@ class OpenRun:
         self.root_executor: str | None = None
         self.approvals: list[Approval] = []
         self.used: set[str] = set()
+
+    @property
+    def session(self) -> str | None:
+        """As the app labelled it, or as its framework has written it on the root so far."""
+        if (labelled := self.attributes.get(_names.SESSION)) or (root := self.root) is None:
+            return labelled
+        return _dialects.session(Span("", "", "", "", 0, 0, attributes_of(root)))
 
     def set(self, key: str, value: Any) -> None:
         if key not in self.attributes and len(self.attributes) >= MAX_LABELS:

@@ -139,7 +139,7 @@ class Worker:
             self._engine.filter.learn(group.unseen(), group.memory)
             early = self._engine.annotated(early)
             group.sent += [record for record in early if type(record) is Span]
-            self._ready += self._engine.redacted(self._prepared(group, early), group.memory)
+            self._ready += self._engine.redacted(self._prepared(group, early), group.memory, [group.session])
         except Exception as error:
             self._failed("exporting spans", error, len(early))
 

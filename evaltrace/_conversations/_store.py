@@ -1,0 +1,48 @@
+"""The one interface behind which conversation state is kept.
+
+State is a set of entries, each a mapping from field to value. A field is only ever set if it is absent, so writes
+may be repeated and may come in any order, and whoever reads back their own value knows that they were first.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+Kind = Literal[
+    "turns",  # A conversation's runs, for its session rules.
+    "calls",  # The calls that it has begun, for rules that are enforced.
+    "approvals",
+    "values",  # The values of its designated fields.
+    "conversations",  # Its outcome so far, until it has been idle long enough to be counted.
+    "runs",  # One run's conversation, slices, variant and stage, for its feedback.
+    "firsts",  # Feedback that has been counted.
+]
+
+Facts = Mapping[str, Any]
+"""Values are whatever msgspec can encode. They may come back as plain data, so read them with `msgspec.convert`."""
+
+
+class Change(Struct, frozen=True):
+    kind: Kind
+    name: str  # It may be personal data, so a store keeps only a hash of it.
+    put: Facts = {}
+    drop: tuple[str, ...] = ()
+    read: bool = True
+    keep_seconds: float = 7 * 86_400  # From the last write.
+
+
+class StoreAway(Exception):
+    """The store did not answer in time. The changes may or may not have been made."""
+
+
+class Store(Protocol):
+    def apply(self, changes: Sequence[Change]) -> list[Facts | None]:
+        """Makes each change as one act, and gives its entry as it then stands. None: it was forgotten to make room."""
+
+    def take_idle(self, idle_seconds: float) -> list[Facts]:
+        """Removes the entries of kind "conversations" that nobody has written for so long. Each goes to one caller."""
+
+
+def name_of(*parts: object) -> str:
+    return "\0".join("" if part is None else str(part) for part in parts)

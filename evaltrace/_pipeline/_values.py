@@ -1,0 +1,30 @@
+"""Designated values, remembered for a conversation: a tool shows an address in one turn, and the next repeats it."""
+
+import msgspec
+
+from evaltrace._conversations import Change, Store, StoreAway
+from evaltrace._digest import digest
+from evaltrace.redaction import Memory
+
+_FULL = "full"
+
+
+def recall(store: Store, session: str, memory: Memory) -> set[bytes]:
+    """Adds the conversation's values to `memory`, and returns them. If they cannot be known, it withholds all text."""
+    try:
+        (facts,) = store.apply([Change("values", session)])
+    except StoreAway:
+        facts = None
+    if facts is None or _FULL in facts:
+        memory.overflow()
+        return set()
+    known = dict(msgspec.convert(list(facts.values()), list[tuple[bytes, str]]))
+    for value, detector in known.items():
+        memory.add(value, detector)
+    return set(known)
+
+
+def keep(store: Store, session: str, memory: Memory, known: set[bytes]) -> None:
+    new = {digest(value.hex() + "."): (value, detector) for value, detector in memory.values() if value not in known}
+    if new:
+        store.apply([Change("values", session, new | ({_FULL: True} if memory.over_limit else {}), read=False)])
