@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from evaltrace._content import MARKER
+from evaltrace._dialects import is_prefixed
 from evaltrace.contract import Contract, Selector
 from evaltrace.grading._checks import NO, YES, Check, arguments_check, result_check
 from evaltrace.grading._matching import all_of
@@ -40,6 +41,7 @@ class Matcher:
         self._outcomes = frozenset(selector.outcome)
         self._names, self._tiers = frozenset(selector.node), frozenset(selector.tier)
         self._tier_of = {name: node.tier for name, node in contract.graph.nodes.items() if node.tier}
+        self._could_name = [name for name in self._names or self._tier_of if self.names(name)]
 
     def names(self, name: str, kind: str = "tool") -> bool:
         """Whether a step of this name could match."""
@@ -59,7 +61,8 @@ class Matcher:
 
     def notes(self, step: Step, checks: Sequence[Check] | None = None) -> dict[str, str]:
         """The results of checks on a step's content, if it could match. By default the checks are the selector's."""
-        if not self.names(step.name, step.kind):
+        # An MCP client's span has a prefix on the name, which its server's span will take off.
+        if not (self.names(step.name, step.kind) or any(is_prefixed(step.name, name) for name in self._could_name)):
             return {}
         words = ((check.key, check.on(getattr(step, check.part), step.checks)) for check in checks or self.checks)
         return {key: word for key, word in words if word}

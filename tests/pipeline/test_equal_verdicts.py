@@ -109,7 +109,7 @@ class Traffic:
             labels = {_names.SESSION: f"chat-{number}"}
             if number not in turns[place + 1 :]:  # Live, nothing else says that a conversation is over.
                 labels[_names.STOP_REASON] = self.random.choice(["completed", "gave_up"])
-            names = ["lookup", "lookup", "refund", "refund", "undo", "handoff", "other"]
+            names = ["lookup", "lookup", "refund", "refund", "undo", "undo", "handoff", "other"]
             tools, form = self.random.choices(names, k=self.random.randint(0, 5)), self.random.random()
             if form < 0.7:
                 yield [self.run(tools, **labels)]
@@ -125,7 +125,7 @@ def set_up(content, contract=CONTRACT):
 @pytest.mark.parametrize(("content", "seed"), [("none", 1), ("redacted", 2)])
 def test_every_entrance_gives_the_same_verdicts(content, seed):
     set_up(content)
-    runs = list(Traffic(seed).conversations(50))
+    runs = list(Traffic(seed).conversations(80))
     traces = [trace for run in runs for trace in run]
     expected = entrances.from_file(entrances.save(traces, "raw.jsonl"))
     assert len(expected) == len(runs)
