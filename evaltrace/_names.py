@@ -30,6 +30,7 @@ CITED: Final = "evaltrace.cited"
 UNREAD: Final = "evaltrace.unread"  # True: it looks like a call, and is not understood.
 JOINED: Final = "evaltrace.joined"  # True: it and the spans under it are graded in another trace, which links to it.
 COST_USD: Final = "evaltrace.cost_usd"
+ESTIMATED_COST: Final = "evaltrace.estimated_cost_usd"  # At list prices, where no cost was recorded.
 
 # On a step.
 STEP: Final = "evaltrace.step"  # The name of an explicit step.

@@ -91,6 +91,7 @@ class Run(Struct, frozen=True, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    cost_estimated: bool = False  # Some of the cost comes from list prices, not from a record.
     input: str | None = None
     output: str | None = None
     checks: Mapping[str, str] = {}

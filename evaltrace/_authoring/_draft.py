@@ -48,6 +48,10 @@ class Draft:
         self._runs_with: Counter[str] = Counter()
         self._always_before: dict[str, set[str]] = {}
 
+    @property
+    def has_steps(self) -> bool:
+        return bool(self._calls)
+
     def add(self, graded: Graded) -> None:
         run = graded.run
         self.runs += 1

@@ -1,6 +1,23 @@
 """How each framework and instrumentor writes its spans. The SDK, the readers and the filter all ask here."""
 
-from evaltrace._dialects._chat import Answer, Call, Entry, is_message, read_entry, reports_failure
+from evaltrace._dialects._chat import (
+    SEEMS_A_CALL,
+    Answer,
+    Call,
+    Entry,
+    Tokens,
+    are_messages,
+    first,
+    is_message,
+    kind_name,
+    read_entry,
+    read_tokens,
+    reply_messages,
+    reports_failure,
+    request_messages,
+    seems_a_call,
+    words,
+)
 from evaltrace._dialects._content_keys import (
     PAYLOAD_KEYS,
     STRUCTURAL_KEYS,
@@ -40,7 +57,8 @@ from evaltrace._dialects._lookup import (
     team,
     tool_name,
     traces_calls,
-    usage,
 )
 from evaltrace._dialects._payloads import answer, arguments, documents, has_words, question, result
+from evaltrace._dialects._prices import estimate
 from evaltrace._dialects._tables import dialects_of
+from evaltrace._dialects._usage import estimated_cost, usage

@@ -60,9 +60,14 @@ class Dialect(Struct, frozen=True, kw_only=True):
     model: Keys = ()
     input_tokens: Keys = ()
     output_tokens: Keys = ()
+    cache_read_tokens: Keys = ()
+    cache_write_tokens: Keys = ()
+    total_tokens: Keys = ()
     cost: Keys = ()
     finish_reason: Keys = ()
     tools_offered: Keys = ()  # A model's span has one of these if the model could call tools.
+    cost_parts: Keys = ()  # All of these are added up, where there is no `cost`.
+    provider: Keys = ()
 
     # Where its content is. Under `content: none` the filter drops all of these.
     arguments: Keys = ()
@@ -105,6 +110,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     never_ran: Callable[[Span], bool | None] = _no_answer  # The call failed before it reached the tool.
     find_tool_name: Callable[[Span], str | None] = _no_answer
     find_agent: Callable[[Span], Any] = _no_answer  # Of a tool's span.
+    cache_is_beside: Callable[[Span], bool | None] = _no_answer  # Its input tokens leave out the cached ones.
     find_call_id: Callable[[Span], Any] = _no_answer
     is_withheld: Callable[[Span, str, str], bool | None] = _no_answer  # This key's text stands in for content.
     unwrap_arguments: Callable[[str, str], Arguments | None] = _no_answer  # Given the key and its text.

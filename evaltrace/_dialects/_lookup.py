@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from evaltrace import _names as names
-from evaltrace._content import MARKER, number, optional_text
+from evaltrace._content import MARKER, optional_text
 from evaltrace._dialects._dialect import Decision, Dialect, Keys, Role, Team
 from evaltrace._dialects._stacks import DIALECTS
 from evaltrace._dialects._tables import dialects_of, matcher, merged
@@ -37,7 +37,6 @@ _CALL_NAME = re.compile(
 PAUSES, EXHAUSTED = frozenset(merged("pauses")), merged("exhausted")
 _STEERS = frozenset(merged("steers"))
 _TOOL_NAMES, _CALL_IDS, _MODELS, _SESSIONS = map(merged, ("tool_name", "call_id", "model", "session"))
-_INPUT_TOKENS, _OUTPUT_TOKENS, _COSTS = map(merged, ("input_tokens", "output_tokens", "cost"))
 _AGENT_NAMES = merged("agent_name")
 SESSION_KEYS = frozenset(_SESSIONS)
 _is_agent_name = matcher(merged("agent_names"))
@@ -229,23 +228,3 @@ def resumption(span: Span) -> Literal["yes", "approved"] | None:
 
 def decision(event: Event) -> Decision | None:
     return next(filter(None, (dialect.decision(event) for dialect in DIALECTS)), None)
-
-
-def _first_count(attributes: dict[str, Any], keys: Keys) -> float | None:
-    for key in keys:
-        if key in attributes:
-            value = attributes[key]
-            count = value if type(value) is int else number(value)
-            if count is not None and count >= 0:
-                return count
-    return None
-
-
-def usage(span: Span) -> tuple[int | None, int | None, float | None]:
-    """Input tokens, output tokens and cost in USD."""
-    attributes = span.attributes
-    inputs, outputs = attributes.get(names.INPUT_TOKENS), attributes.get(names.OUTPUT_TOKENS)
-    if not (type(inputs) is int and type(outputs) is int and inputs | outputs >= 0):
-        counts = (_first_count(attributes, keys) for keys in (_INPUT_TOKENS, _OUTPUT_TOKENS))
-        inputs, outputs = (None if count is None else int(count) for count in counts)
-    return inputs, outputs, _first_count(attributes, _COSTS)

@@ -220,6 +220,7 @@ class TrialRunner:
             tags=node_tags(case, decision) if case.node_set else (),
             seconds=_total([run.duration_seconds for run in runs]),
             cost_usd=_total([run.cost_usd for run in runs]),
+            cost_estimated=any(run.cost_estimated for run in runs),
             tokens=_total([run.tokens for run in runs]),
         )
 

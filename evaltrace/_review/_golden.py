@@ -190,5 +190,6 @@ def _snapshot(graded: Graded, seen: View, contract: Contract, clean: Filter) -> 
         "rules": msgspec.to_builtins(graded.rules), "retrieved": run.retrieved, "cited": run.cited,
         "scores": run.scores, "duration_seconds": run.duration_seconds, "tokens": run.tokens, "cost_usd": run.cost_usd,
     }  # fmt: skip
+    facts |= {"cost_estimated": True} if run.cost_estimated else {}
     shown = {name: getattr(seen, name) for name in ("run", "case", "question", "steps", "response")}
     return {"schema": 1, **shown, **clean.document(facts)}

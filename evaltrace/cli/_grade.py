@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evaltrace._files import refuse_to_overwrite
-from evaltrace.cli._common import contract_option, json_option, output_filter, printable, show
+from evaltrace.cli._common import complain, contract_option, json_option, output_filter, printable, show
 from evaltrace.cli._runs import EXIT_CODES, files_argument, graded_runs
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ def command(
         reports.add(graded)
     summary = reports.finish(floors, [*runs.problems, *cases_without_evidence(files)])
     if as_json:
+        for notice in summary.notices:
+            complain(f"note: {notice}")
         for chunk in reports.json_chunks(summary):
             click.echo(chunk, nl=False)
     else:

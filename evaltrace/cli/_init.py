@@ -29,6 +29,10 @@ def command(files: tuple[str, ...], out: str | None, feature: str | None) -> Non
     if not draft.runs:
         complain("No runs were found, so there is nothing to draft. A run is an agent span or a transcript.")
         sys.exit(UNDECIDED)
+    if not draft.has_steps:
+        complain(
+            "No run has any step, so the draft has no graph. If the agent did call tools, these files do not show it."
+        )
     text = draft.text(feature or draft.feature())
     if out:
         write_atomically(out, text)

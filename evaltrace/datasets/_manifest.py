@@ -41,6 +41,7 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tags: tuple[str, ...] = ()  # What a node set counts, such as "abstained".
     seconds: float | None = None
     cost_usd: float | None = None
+    cost_estimated: bool = False
     tokens: int | None = None
 
 

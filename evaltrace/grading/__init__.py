@@ -14,5 +14,6 @@ from evaltrace.grading._rules._edits import as_failed, changed, family, inserted
 from evaltrace.grading._rules._kind import Mutants
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import conversation_of, too_long, without_resumed
+from evaltrace.grading._unseen import NamedArguments
 
 __all__ = ["Coverage", "Grader"]

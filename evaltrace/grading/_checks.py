@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from evaltrace._content import MALFORMED, MARKER, parse, text_of, value_of
 from evaltrace.contract import Contract
-from evaltrace.grading._matching import arguments_match, check_key, matches
+from evaltrace.grading._matching import arguments_match, check_key, denies, has_argument, matches, reaches_inside
 from evaltrace.run import Run
 
 if TYPE_CHECKING:
@@ -33,10 +33,13 @@ class Check(Struct, frozen=True):
     key: str
     part: Part
     test: Callable[[str], str | None]  # One word, or None if the text cannot tell.
+    older: str = ""  # The key of an earlier form of it, which found less: only its "yes" still holds.
 
     def on(self, text: str | None, recorded: Mapping[str, str]) -> str | None:
         if self.key in recorded:
             return recorded[self.key]
+        if self.older and recorded.get(self.older) == YES:
+            return YES
         try:
             return None if text is None else self.test(text)
         except RecursionError:
@@ -47,12 +50,24 @@ def _word(answer: bool | None) -> str | None:
     return None if answer is None else YES if answer else NO
 
 
+def _pattern_check(name: str, part: Part, pattern: Any, test: Callable[[str], bool | None]) -> Check:
+    key, older = check_key(name, pattern), ""
+    if reaches_inside(pattern):
+        # What was recorded under the plain key did not look into lists.
+        key, older = check_key(name, pattern, "lists"), "" if denies(pattern) else key
+    return Check(key, part, lambda text: _word(test(text)), older)
+
+
 def arguments_check(pattern: dict[str, Any]) -> Check:
-    return Check(check_key("args", pattern), "arguments", lambda text: _word(arguments_match(pattern, text)))
+    return _pattern_check("args", "arguments", pattern, lambda text: arguments_match(pattern, text))
 
 
 def result_check(pattern: Any) -> Check:
-    return Check(check_key("result", pattern), "result", lambda text: _word(matches(pattern, value_of(text))))
+    return _pattern_check("result", "result", pattern, lambda text: matches(pattern, value_of(text)))
+
+
+def presence_check(path: str) -> Check:
+    return Check(check_key("has", path), "arguments", lambda text: _word(has_argument(path, text)))
 
 
 def schema_check(part: Part, schema: dict[str, Any]) -> Check:

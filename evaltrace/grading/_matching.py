@@ -7,7 +7,8 @@ import functools
 import hashlib
 import json
 import operator
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from evaltrace._content import MALFORMED, MARKER, parse, text_of
@@ -15,6 +16,7 @@ from evaltrace.redaction import compile_pattern
 
 _ABSENT: Any = object()
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")
+_EVERY_ITEM = re.compile(r"\[\*?\](?=\.)")  # As in items[].amount, which says no more than items.amount.
 _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 regex = functools.lru_cache(maxsize=512)(compile_pattern)
@@ -86,6 +88,29 @@ def _apply(name: str, operand: Any, value: Any) -> bool | None:
     return (False if value is None else None) if number is None else bool(_COMPARISONS[name](number, operand))
 
 
+def _is_field(key: Any) -> bool:
+    return not str(key).startswith("$")
+
+
+def _asks_of_items(key: Any, operand: Any) -> bool:
+    """A field or a comparison means nothing of a list itself."""
+    if key == "$not":
+        return isinstance(operand, dict) and bool(operand) and all(map(_asks_of_items, operand, operand.values()))
+    return _is_field(key) or key in _COMPARISONS
+
+
+def _within(pattern: Any, value: Any) -> bool | None:
+    """For the value of a field. If that is a list, any one item may match."""
+    items = parse(value) if isinstance(value, str) and value.startswith("[") else value
+    if not (isinstance(items, list) and isinstance(pattern, dict)):
+        return matches(pattern, value)
+    each = {key: part for key, part in pattern.items() if _asks_of_items(key, part)}
+    if not each:
+        return matches(pattern, value)
+    whole = {key: part for key, part in pattern.items() if key not in each}
+    return all_of([matches(whole, value), any_of(_within(each, item) for item in items or [_ABSENT])])
+
+
 def _field(key: str, pattern: Any, value: Any) -> bool | None:
     if isinstance(value, str):
         inner = parse(value)
@@ -95,11 +120,41 @@ def _field(key: str, pattern: Any, value: Any) -> bool | None:
     if not isinstance(value, dict):
         return matches(pattern, _ABSENT)
     if key in value:
-        return matches(pattern, value[key])
-    head, dot, rest = key.partition(".")
+        return _within(pattern, value[key])
+    head, dot, rest = _EVERY_ITEM.sub("", key).partition(".")
     if dot and head in value:
-        return _field(rest, pattern, value[head])
+        return _within({rest: pattern}, value[head])
+    if dot and head == "*" and value:
+        return any_of(_within({rest: pattern}, item) for item in value.values())
     return None if any(MARKER in name for name in value) else matches(pattern, _ABSENT)
+
+
+def field_paths(pattern: Any) -> Iterator[str]:
+    """The path of each value that a pattern asks about."""
+    for key, part in pattern.items() if isinstance(pattern, dict) else ():
+        if _is_field(key):
+            yield from [f"{key}.{rest}" for rest in field_paths(part)] or [str(key)]
+        elif key == "$not":
+            yield from field_paths(part)
+
+
+def reaches_inside(pattern: Any, nested: bool = False) -> bool:
+    """Whether it names a field of a field, so that a list on the way changes its answer."""
+    if isinstance(pattern, list):
+        return any(reaches_inside(part, nested) for part in pattern)
+    return isinstance(pattern, dict) and any(
+        nested or "." in str(key) or reaches_inside(part, True)
+        if _is_field(key)
+        else key != "$eq" and reaches_inside(part, nested)
+        for key, part in pattern.items()
+    )
+
+
+def denies(pattern: Any) -> bool:
+    """Whether it can match because of what it does not find."""
+    if isinstance(pattern, dict):
+        return "$not" in pattern or pattern.get("$exists") is False or any(map(denies, pattern.values()))
+    return isinstance(pattern, list) and any(map(denies, pattern))
 
 
 def matches(pattern: Any, value: Any) -> bool | None:
@@ -123,4 +178,12 @@ def arguments_match(pattern: dict[str, Any], text: str) -> bool | None:
     if value is MALFORMED or value is None or len(pattern) != 1:
         return None
     # LangChain records a tool's only argument without its name.
-    return matches(next(iter(pattern.values())), value)
+    ((key, part),) = pattern.items()
+    if isinstance(value, list) and "." in key:
+        return _within({_EVERY_ITEM.sub("", key).partition(".")[2]: part}, value)
+    return _within(part, value)
+
+
+def has_argument(path: str, text: str) -> bool | None:
+    value = parse(text)
+    return matches({path: {"$exists": True}}, value) if isinstance(value, dict) else None

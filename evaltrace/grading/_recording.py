@@ -8,6 +8,7 @@ from evaltrace.grading._checks import KEY, LABEL
 from evaltrace.grading._matching import check_key
 from evaltrace.grading._rules import RULE_KINDS
 from evaltrace.grading._selectors import Matcher
+from evaltrace.grading._unseen import NamedArguments
 from evaltrace.run import Graded, Run, Step
 
 
@@ -45,6 +46,8 @@ class Recorder:
         matchers = [Matcher(selector, contract) for rule in rules for _, selector in rule.selectors()]
         self._on_step: list[Callable[[Step], dict[str, str]]] = [one.notes for one in matchers if one.checks]
         self._on_step += [one.on_step for one in notes if one.on_step]
+        if (arguments := NamedArguments(contract)).named:
+            self._on_step.append(arguments.notes)
         self._on_run = [one.on_run for one in notes if one.on_run]
         self.reads_steps = bool(self._on_step)
 

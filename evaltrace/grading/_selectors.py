@@ -32,6 +32,7 @@ class Matcher:
 
     def __init__(self, selector: Selector, contract: Contract, statuses: tuple[str, ...] = RAN) -> None:
         self.text = _describe(selector)
+        self.tools = " or ".join(selector.node) or "a tool that it selects"
         self.statuses = frozenset(selector.status or statuses)
         self.checks: list[Check] = []
         if selector.args:

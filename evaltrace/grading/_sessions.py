@@ -67,6 +67,7 @@ def joined(runs: Sequence[Run]) -> Run:
         retrieved=tuple(dict.fromkeys(source for run in runs for source in run.retrieved)),
         completeness="incomplete" if gap else runs[-1].completeness,
         gap=gap,
+        cost_estimated=any(run.cost_estimated for run in runs),
         **{name: _total(runs, name) for name in ("input_tokens", "output_tokens", "cost_usd", "duration_seconds")},
     )
 

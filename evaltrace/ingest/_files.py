@@ -16,13 +16,15 @@ from evaltrace.contract import Contract
 from evaltrace.ingest._assembly._assemble import assemble
 from evaltrace.ingest._by_trace import Trace, Traces
 from evaltrace.ingest._calls._reading import CallReader
-from evaltrace.ingest._formats._detect import OtherJson, Unknown
-from evaltrace.ingest._formats._format import Copies, Piece
+from evaltrace.ingest._formats._format import Copies, OtherJson, Piece, Unknown
+from evaltrace.ingest._formats._spans._platforms import finished
+from evaltrace.ingest._skipped import seems_to_hold_calls
 from evaltrace.ingest._streams import read_pieces
 from evaltrace.run import Run
 
 STDIN = "-"
-_ENDINGS = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".gz")
+_ENDINGS = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".traj", ".eval", ".gz")
+_PACKED = re.compile(r"\.(?:zst|zstd|bz2|xz|lz4|br|zip)$")
 
 OnProblem = Callable[[InputError], None]
 OnProgress = Callable[[int, int | None], None]
@@ -37,19 +39,24 @@ def _stem(name: str) -> str:
     return re.sub(r"\.\d+(?=(\.gz)?$)", "", name.lower())
 
 
-def _in_folder(folder: Path) -> Iterator[str]:
+def _in_folder(folder: Path, others: list[str]) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise file_error(error.filename, error)
 
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if name == ".evaltrace" or not name.startswith("."))
         for name in sorted(files):
-            if not name.startswith(".") and _stem(name).endswith(_ENDINGS):
+            if name.startswith("."):
+                continue
+            if _stem(name).endswith(_ENDINGS):
                 yield str(Path(parent, name))
+            else:
+                others.append(str(Path(parent, name)))
 
 
-def _listed(paths: StrPath | Iterable[StrPath]) -> tuple[dict[str, bool], int | None]:
-    """Each file once, with whether it was asked for by name; and their size, if that can be known."""
+def _listed(paths: StrPath | Iterable[StrPath]) -> tuple[dict[str, bool], int | None, list[str]]:
+    """Each file once, with whether it was asked for by name; their size, if known; and the folders' other files."""
+    others: list[str] = []
     files: dict[str, bool] = {}
     sizes: dict[str, int | None] = {}
     known: dict[object, str] = {}
@@ -58,14 +65,34 @@ def _listed(paths: StrPath | Iterable[StrPath]) -> tuple[dict[str, bool], int | 
             files[path], sizes[path] = True, None
             continue
         try:
-            for name in _in_folder(Path(path)) if Path(path).is_dir() else [path]:
+            for name in _in_folder(Path(path), others) if Path(path).is_dir() else [path]:
                 status = Path(name).stat()
                 name = known.setdefault((status.st_dev, status.st_ino or name), name)
                 files[name] = files.get(name, False) or not Path(path).is_dir()
                 sizes[name] = status.st_size if stat.S_ISREG(status.st_mode) else None
         except OSError as error:
             raise file_error(error.filename or path, error) from None
-    return files, None if None in sizes.values() else sum(filter(None, sizes.values()))
+    if others:
+        read = {os.path.realpath(name) for name in files}
+        others = [name for name in dict.fromkeys(others) if os.path.realpath(name) not in read]
+    return files, None if None in sizes.values() else sum(filter(None, sizes.values())), others
+
+
+def _holds_calls(name: str) -> bool:
+    try:
+        return seems_to_hold_calls(name)
+    except OSError:
+        return False
+
+
+def _left_out(name: str) -> InputError | None:
+    """A file with another ending is not read, which must not hide a run."""
+    if _PACKED.search(name.lower()) and _stem(_PACKED.sub("", name.lower())).endswith(_ENDINGS):
+        return InputError("it is named like packed traces, and was not read.", "Unpack it first.", name)
+    if _holds_calls(name):
+        fix = "Name it beside the folder to have it read, or move it out of the folder."
+        return InputError("it seems to hold tool calls, but was not read because of its ending.", fix, name)
+    return None
 
 
 def _warn(problem: InputError) -> None:
@@ -104,7 +131,9 @@ class _Reader:
         except InputError as error:
             if named or not isinstance(error, Unknown):
                 raise InputError(error.cause, error.fix, name, error.place) from None
-            if isinstance(error, OtherJson) or not _stem(path).removesuffix(".gz").endswith(_ENDINGS):
+            if _holds_calls(path):
+                self._on_problem(InputError(f"it seems to hold tool calls, but {error.cause}", error.fix, name))
+            elif isinstance(error, OtherJson) or not _stem(path).removesuffix(".gz").endswith(_ENDINGS):
                 self._on_problem(Skipped(f"skipped: {error.cause}", file=name))
             else:  # It is named like traces, so runs may be lost in it.
                 self._on_problem(InputError(error.cause, error.fix, name, error.place))
@@ -123,8 +152,8 @@ class _Reader:
                         records = [record for record in records if record.trace_id]
                     gathered.add(records, path)
             start = self._shown
-            for number, (trace, share) in enumerate(gathered.drain()):
-                yield trace
+            for number, ((records, source), share) in enumerate(gathered.drain()):
+                yield finished(records), source
                 if not number % 64:
                     self.show(start + share * (self._read - start))
             self.show(self._read)
@@ -133,7 +162,9 @@ class _Reader:
 def _traces(
     paths: StrPath | Iterable[StrPath], on_problem: OnProblem | None, on_progress: OnProgress | None
 ) -> Iterator[Trace]:
-    files, total = _listed(paths)
+    files, total, others = _listed(paths)
+    for problem in filter(None, map(_left_out, others)):
+        (on_problem or _warn)(problem)
     yield from _Reader(total, on_problem, on_progress).traces(files)
 
 

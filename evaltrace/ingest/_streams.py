@@ -9,12 +9,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from evaltrace._dialects import is_message
 from evaltrace._errors import InputError
+from evaltrace.ingest._archive import read_archive
 from evaltrace.ingest._formats import _otlp
-from evaltrace.ingest._formats._detect import KNOWN, Unknown, pieces
-from evaltrace.ingest._formats._format import Copies, Piece
+from evaltrace.ingest._formats._detect import KNOWN, Lines, pieces
+from evaltrace.ingest._formats._format import Copies, Piece, Unknown
 from evaltrace.ingest._formats._json import CutOff, documents, too_deep
+from evaltrace.ingest._formats._spans import _table
 
 MAX_DOCUMENT_BYTES = 256 << 20  # One line, one JSON document or one protobuf message, after decompression.
 
@@ -23,7 +24,8 @@ _JSON_GROWTH, _PROTOBUF_GROWTH = 3, 8  # Bytes of memory for a byte of input, wh
 _BLANK = b" \t\r\n\x1a\x1e\0"
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _OTLP = re.compile(rb'\s*\{\s*"(?:resourceSpans|batches|resourceLogs)"')
-_PACKED = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"BZh9": "bzip2"}
+_TABLES = {b"PAR1": "Parquet", b"SQLi": "SQLite"}
+_PACKED = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"BZh9": "bzip2"}
 
 
 class _Chunks(io.RawIOBase):
@@ -92,22 +94,21 @@ def _at_line(error: InputError, number: int) -> InputError:
 class _File:
     def __init__(self, copies: Copies, on_cut: Callable[[InputError], None], on_size: Callable[[int], None]) -> None:
         self._copies, self._on_cut, self._on_size = copies, on_cut, on_size
-        self._messages: list[Any] = []  # A transcript may be written one message a line.
-        self._message_bytes = 0
+        self._lines = Lines(copies)
+        self._kept_bytes = 0
 
     def _decode(self, data: bytes) -> Iterator[Piece]:
         self._on_size(_JSON_GROWTH * len(data))
         if _OTLP.match(data) and (records := _otlp.try_json(data)) is not None:
+            self._lines.has_read = True
             yield records, False
             return
+        kept = self._lines.kept
         for document in documents(data):
-            if not is_message(document):
-                yield from pieces(document, self._copies)
-                continue
-            self._messages.append(document)
-        if self._messages:
-            self._message_bytes += len(data)
-            if self._message_bytes > MAX_DOCUMENT_BYTES:
+            yield from self._lines.add(document)
+        if self._lines.kept > kept:
+            self._kept_bytes += len(data)
+            if self._kept_bytes > MAX_DOCUMENT_BYTES:
                 raise _too_large()
 
     def _by_line(self, stream: IO[bytes]) -> Iterator[Piece]:
@@ -126,13 +127,23 @@ class _File:
                     self._on_cut(InputError("the last line is cut off.", fix, place=number))
             except InputError as error:
                 # After a good line, the file is ours and must not be passed over.
-                plain = InputError(*error.args) if good and isinstance(error, Unknown) else error
+                plain = InputError(*error.args) if self._lines.has_read and isinstance(error, Unknown) else error
                 raise _at_line(plain, number) from None
 
     def json(self, stream: IO[bytes]) -> Iterator[Piece]:
         yield from self._by_line(stream)
-        if self._messages:
-            yield from pieces(self._messages, self._copies)
+        yield from self._lines.finish()
+
+    def archive(self, data: bytes) -> Iterator[Piece]:
+        return read_archive(data, self._copies, MAX_DOCUMENT_BYTES)
+
+    def table(self, data: bytes) -> Iterator[Piece]:
+        for line, row in _table.rows(data.decode()):
+            self._on_size(_JSON_GROWTH * sum(len(str(cell)) for cell in row.values()))
+            try:
+                yield from pieces(row, self._copies)
+            except InputError as error:
+                raise InputError(error.cause, error.fix, place=line) from None
 
     def protobuf(self, data: bytes) -> Piece:
         self._on_size(_PROTOBUF_GROWTH * len(data))
@@ -163,6 +174,11 @@ def _read(source: Any, on_read: Callable[[int], None], file: _File) -> Iterator[
         chunks = _chunks(head, unpacked)
     if packed := _PACKED.get(head[:4]):
         raise Unknown(f"this is a {packed} file.", "Unpack it first. Only gzip is read directly.")
+    if table := _TABLES.get(head[:4]):
+        raise Unknown(f"this is a {table} file.", f"Export its rows as JSON lines. {KNOWN}")
+    if head.startswith(b"PK\x03\x04"):
+        yield from file.archive(_rest(_stream(chunks)))
+        return
     if head[:1] == b"\0" and head[4:5] == b"\n" and not head.startswith(codecs.BOM_UTF32_BE):
         yield from file.framed(_stream(chunks))
         return
@@ -175,10 +191,13 @@ def _read(source: Any, on_read: Callable[[int], None], file: _File) -> Iterator[
         head = head.decode(encoding, errors="ignore").encode()
     if (start := head.lstrip(_BLANK))[:1] in b"{[" and not head.startswith(b"\0"):
         yield from file.json(_stream(chunks))
+    elif _table.is_table(head):
+        yield from file.table(_rest(_stream(chunks)))
     elif start.startswith((b"```", b"//", b"/*", b"#")):
         raise Unknown("it begins with a comment or a Markdown fence, which JSON does not allow.", "Remove that line.")
     else:
-        raise Unknown("this is neither JSON nor OTLP protobuf.", KNOWN)
+        found = "binary data" if _BINARY.search(head, 0, 4096) else "other text"
+        raise Unknown(f"this is neither JSON nor OTLP protobuf, but {found}.", KNOWN)
 
 
 def read_pieces(

@@ -51,6 +51,8 @@ def _of_runs(contract: Contract, baseline: Side, candidate: Side) -> Iterator[st
     for name, side in (("baseline", baseline), ("candidate", candidate)):
         if unknown := sum(row.run.cost_usd is None for row in side.rows):
             yield f"Cost is unknown, not zero, for {unknown} of the {name}'s {plural(len(side.rows), 'run')}."
+        if estimated := sum(row.run.cost_estimated for row in side.rows):
+            yield f"Cost is estimated from list prices for {estimated} of the {name}'s {plural(len(side.rows), 'run')}."
         if mixed := [component for component, values in side.bundle().items() if len(values) > 1]:
             yield f"The {name}'s runs disagree on {some(mixed)}, so they come from more than one bundle."
 

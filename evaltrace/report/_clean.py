@@ -59,6 +59,7 @@ def _rebuilt(graded: Graded, text: _Text, identifier: _Text, content: bool) -> G
         input_tokens=raw.input_tokens,
         output_tokens=raw.output_tokens,
         cost_usd=_finite(raw.cost_usd),
+        cost_estimated=raw.cost_estimated,
         input=text(raw.input) if content and raw.input else None,
         output=text(raw.output) if content and raw.output else None,
         answer=raw.answer,

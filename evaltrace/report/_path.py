@@ -95,7 +95,7 @@ def facts(run: Run) -> list[tuple[str, str]]:
         "answer": run.answer,
         "duration": None if run.duration_seconds is None else seconds_text(run.duration_seconds),
         "tokens": None if run.tokens is None else f"{run.tokens:,}",
-        "cost": None if run.cost_usd is None else f"{run.cost_usd:.4g} USD",
+        "cost": None if run.cost_usd is None else f"{run.cost_usd:.4g} USD" + " (estimated)" * run.cost_estimated,
         "completeness": run.completeness,
         "file": run.source,
     }

@@ -1,149 +1,167 @@
 """One message or item of a chat, as words, calls and answers to calls."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-from msgspec import Struct
-
-from evaltrace._content import optional_text, text_of
+from evaltrace._content import dig, optional_text, text_of
 from evaltrace._dialects._chat._failures import reads_as_failure, reports_failure
+from evaltrace._dialects._chat._items import HOSTED, ITEMS, hosted_call, nameless, read_item
+from evaltrace._dialects._chat._values import Answer, Call, Entry, Speaker, kind_name
 from evaltrace._dialects._chat._words import first, words
 from evaltrace._errors import InputError
-
-Speaker = Literal["user", "assistant", "system", "tool", "other"]
 
 _SPEAKERS: dict[str, Speaker] = {
     "user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "model": "assistant",
     "agent": "assistant", "system": "system", "developer": "system", "tool": "tool", "function": "tool",
 }  # fmt: skip
-_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "server_tool_call")
-_CALL_ITEMS = ("function_call", "custom_tool_call")
-_RESULT_ITEMS = ("function_call_output", "custom_tool_call_output")
-# The provider runs these tools itself, so one item is both the call and its result.
-_HOSTED_ITEMS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call")
-_ITEMS = (*_CALL_ITEMS, *_RESULT_ITEMS, *_HOSTED_ITEMS, "reasoning", "mcp_list_tools")
-_TOOL_USE = re.compile(r"tool|function.?call", re.IGNORECASE)
+_CALL_BLOCKS = (
+    "tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "server_tool_call", "function_call",
+    "custom_tool_call",
+)  # fmt: skip
+_RESULT_ENDINGS = ("tool_result", "tool-result", "tool_call_response", "tool-error")
+_NO_CALLS = ("mcp_tool_listing", "mcp_list_tools", "tool_reference")
+_LANGCHAIN_TYPES = ("human", "ai", "tool", "system", "AIMessageChunk")
+_TOOL_USE = re.compile(r"tool|function.?call|[_-]call$|approval", re.IGNORECASE)
 _UNREAD_KEYS = ("toolInvocations", "tool_invocations", "tool_call", "tool_use", "tool_uses", "function_calls")
 
 
-class Answer(Struct, frozen=True):
-    id: str | None
-    name: str | None
-    result: str | None
-    failed: bool = False
-
-
-class Call(Struct, frozen=True):
-    name: str
-    id: str | None
-    arguments: str | None  # None: left out, as by an instrumentor that records no content.
-    answer: Answer | None = None  # Given with the call, as when the provider runs the tool.
-
-
-class Entry(Struct):
-    speaker: Speaker
-    text: str | None = None
-    calls: list[Call] = []
-    answers: list[Answer] = []
-    unread: str | None = None  # The kind of something in it that may be a call.
-    is_item: bool = False  # Neighbouring items were asked for together, as the calls of one message are.
+def _langchain_class(value: dict[str, Any]) -> str | None:
+    """The role of a message as LangChain's `dumps` writes it."""
+    name = (
+        dig(value, "id", -1) if value.get("type") == "constructor" and isinstance(value.get("kwargs"), dict) else None
+    )
+    role, found, _ = name.partition("Message") if isinstance(name, str) else ("", "", "")
+    return role.lower() if found else None
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and (
-        "role" in value or value.get("type") in (*_ITEMS, "human", "ai", "tool", "system")
+    if not isinstance(value, dict):
+        return False
+    kind = value.get("type")
+    return "role" in value or (
+        isinstance(kind, str) and (kind in ITEMS or kind in _LANGCHAIN_TYPES or bool(_langchain_class(value)))
     )
 
 
-def _blocks(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _keyed(block: dict[str, Any]) -> dict[str, Any]:
+    """Bedrock and Gemini name a block's kind by its key."""
+    if isinstance(found := first(block, "toolUse", "functionCall", "function_call"), dict):
+        return found | {"type": "tool_use"}
+    if isinstance(found := first(block, "toolResult", "functionResponse", "function_response"), dict):
+        return found | {"type": "tool_result"}
+    if "type" in block:
+        return block
+    if isinstance(found := first(block, "executableCode", "executable_code"), dict):
+        return {"type": "tool_use", "name": "code_execution", "id": found.get("id"), "args": found}
+    if isinstance(found := first(block, "codeExecutionResult", "code_execution_result"), dict):
+        failed = found.get("outcome") not in (None, "OUTCOME_OK")
+        return found | {"type": "tool_result", "name": "code_execution", "is_error": failed}
+    for kind, keys in (("tool_use", ("toolCall", "tool_call")), ("tool_result", ("toolResponse", "tool_response"))):
+        if isinstance(found := first(block, *keys), dict) and (tool := first(found, "toolType", "tool_type")):
+            name = first(found, "toolName", "tool_name") if kind == "tool_use" else None
+            return found | {"type": kind, "name": name or text_of(tool).lower()}
+    unknown = next((key for key, value in block.items() if value and _TOOL_USE.search(key)), None)
+    return {"type": f"{unknown} part"} if unknown else block
+
+
+def _blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
     content = first(message, "content", "parts")
-    for block in content if isinstance(content, list) else [content]:
-        if isinstance(block, dict):
-            # Bedrock and Gemini name a block's kind by its only key.
-            if isinstance(call := first(block, "toolUse", "functionCall", "function_call"), dict):
-                yield call | {"type": "tool_use"}
-            elif isinstance(result := first(block, "toolResult", "functionResponse", "function_response"), dict):
-                yield result | {"type": "tool_result"}
-            else:
-                yield block
+    return [_keyed(one) for one in (content if isinstance(content, list) else [content]) if isinstance(one, dict)]
 
 
 def _is_result(block: dict[str, Any]) -> bool:
     kind = block.get("type")
-    return isinstance(kind, str) and kind.endswith(("tool_result", "tool-result", "tool_call_response", "tool-error"))
+    return isinstance(kind, str) and kind.endswith(_RESULT_ENDINGS)
 
 
 def _unread(message: dict[str, Any], blocks: list[dict[str, Any]]) -> str | None:
     kinds = (block.get("type") for block in blocks if not _is_result(block))
-    unknown = (kind for kind in kinds if isinstance(kind, str) and kind not in _CALL_BLOCKS and _TOOL_USE.search(kind))
-    return next(filter(message.get, _UNREAD_KEYS), None) or next(unknown, None)
+    known = (*_CALL_BLOCKS, *HOSTED, *_NO_CALLS)
+    unknown = (kind for kind in kinds if isinstance(kind, str) and kind not in known)
+    found = next((kind for kind in unknown if _TOOL_USE.search(kind.removesuffix(" part"))), None)
+    found = next(filter(message.get, _UNREAD_KEYS), found)
+    return found and kind_name(found.removesuffix(" part"))
 
 
 def _call(call: Any) -> Call:
-    body = first(call, "function", "custom") or call if isinstance(call, dict) else None
-    name = first(body, "name", "toolName") if isinstance(body, dict) else None
-    if not (body and isinstance(name, str) and name):
-        raise InputError("a tool call has no name.", 'Give it a "name", or a "function" that has one.')
+    if not isinstance(call, dict):
+        raise nameless()
+    if call.get("type") in HOSTED:
+        return hosted_call(call, call["type"])
+    body = inner if isinstance(inner := first(call, "function", "custom"), dict) and inner else call
+    name = first(body, "name", "toolName", "function")  # In Inspect, `function` is the name.
+    if not (isinstance(name, str) and name):
+        raise nameless()
     arguments = optional_text(first(body, "arguments", "input", "args"))
-    return Call(
-        name,
-        optional_text(first(call, "call_id", "id", "toolUseId", "toolCallId")),
-        "{}" if arguments == "" else arguments,
-    )
-
-
-def _hosted(item: dict[str, Any], kind: str) -> Call:
-    name, arguments = text_of(item.get("name") or kind.removesuffix("_call")), first(item, "arguments", "action")
-    failed = bool(item.get("error")) or item.get("status") == "failed"
-    result = optional_text(first(item, "output", "outputs", "results"))
-    return Call(name, None, optional_text(arguments), Answer(None, name, result, failed))
+    call_id = optional_text(first(call, "call_id", "id", "toolUseId", "toolCallId"))
+    # Inspect keeps the result of a tool that the provider ran in the call's own block.
+    answer = _answer(call) if "tool_type" in call and "result" in call else None
+    return Call(name, call_id, "{}" if arguments == "" else arguments, answer)
 
 
 def _answer(message: dict[str, Any]) -> Answer:
     call_id = first(message, "tool_call_id", "tool_use_id", "call_id", "toolUseId", "toolCallId", "id")
+    call_id = dig(message, "tool_call_ids", 0) or call_id
     content = first(message, "content", "output", "response", "result")
-    result, name = words(content) or optional_text(content), first(message, "name", "toolName")
+    result, name = words(content) or optional_text(content), first(message, "name", "toolName", "function")
     flag = first(message, "is_error", "isError", "error")
     failed = reads_as_failure(result) if flag is None else bool(flag) or reports_failure(result)
-    failed = failed or message.get("status") in ("error", "failed")
+    failed = failed or message.get("status") in ("error", "failed") or message.get("type") == "tool-error"
+    denied = dig(content, "type") == "execution-denied"
     if isinstance(content, dict) and content.keys() == {"type", "value"}:
         result = optional_text(content["value"])  # The Vercel AI SDK's wrapping.
-    return Answer(optional_text(call_id), name if isinstance(name, str) else None, result, failed)
+    return Answer(optional_text(call_id), name if isinstance(name, str) else None, result, failed, denied)
 
 
 def _calls(message: Any) -> Any:
-    return first(message, "tool_calls", "toolCalls", "function_call") if isinstance(message, dict) else None
+    if not isinstance(message, dict):
+        return None
+    return message.get("tool_calls") or message.get("toolCalls") or message.get("function_call")
 
 
 def _read_calls(entry: Entry, message: dict[str, Any], blocks: list[dict[str, Any]]) -> None:
     calls = _calls(message) or _calls(message.get("additional_kwargs")) or []
     if not isinstance(calls, list | dict):
         raise InputError("`tool_calls` is not a list.", "Write it as the model's API gave it.")
-    # LangChain keeps Anthropic's blocks beside its own list of the same calls.
-    calls = ([calls] if isinstance(calls, dict) else calls) or [b for b in blocks if b.get("type") in _CALL_BLOCKS]
-    entry.calls, entry.unread = list(map(_call, calls)), _unread(message, blocks)
+    listed = list(map(_call, [calls] if isinstance(calls, dict) else calls))
+    in_blocks = [_call(block) for block in blocks if block.get("type") in _CALL_BLOCKS or block.get("type") in HOSTED]
+    # LangChain lists again the calls in the provider's blocks, but not those that the provider ran.
+    names = {call.name for call in listed}
+    entry.calls = [call for call in in_blocks if call.name not in names] + listed
+    entry.unread = _unread(message, blocks)
 
 
 def read_entry(message: Any) -> Entry:
-    """Raises InputError, without a place, for what is no message at all."""
+    """Raises InputError, without a place, for what is no message at all. An item of an unknown kind is `unread`."""
+    kind = message.get("type") if isinstance(message, dict) else None
     if not is_message(message):
+        if isinstance(kind, str):
+            return Entry("other", unread=kind_name(kind))
         raise InputError("this is not a message.", 'Each must be an object with a "role".')
-    role = text_of(first(message, "role", "type")).lower()
-    if "role" not in message and isinstance(message.get("data"), dict):
-        message = message["data"]  # LangChain's wrapping.
-    if role in _CALL_ITEMS or role in _HOSTED_ITEMS:
-        call = _call(message) if role in _CALL_ITEMS else _hosted(message, role)
-        return Entry("assistant", calls=[call], is_item=role in _CALL_ITEMS)
-    blocks = list(_blocks(message))
-    entry = Entry("tool" if role in _RESULT_ITEMS else _SPEAKERS.get(role, "other"))
+    if (
+        isinstance(kind, str)
+        and kind in ITEMS
+        and not ("role" in message and ("content" in message or _calls(message)))
+    ):
+        return read_item(message, kind)
+    role = "ai" if kind == "AIMessageChunk" else text_of(first(message, "role", "type")).lower()
+    if "role" not in message:  # LangChain's wrappings.
+        if named := _langchain_class(message):
+            role, message = text_of(message["kwargs"].get("role") or named), message["kwargs"]
+        elif isinstance(message.get("data"), dict):
+            message = message["data"]
+    return _read_message(message, _SPEAKERS.get(role, "other"))
+
+
+def _read_message(message: dict[str, Any], speaker: Speaker) -> Entry:
+    blocks, entry = _blocks(message), Entry(speaker)
     results = list(filter(_is_result, blocks))
-    if entry.speaker == "tool" and not results:
+    if speaker == "tool" and not results:
         parts = message.get("tool_messages")
         results = [part for part in parts if isinstance(part, dict)] if isinstance(parts, list) else [message]
-    elif entry.speaker != "tool":
+    elif speaker != "tool":
         entry.text = words(first(message, "content", "parts"))
-        if entry.speaker != "user" and message.get("tool_calls"):
+        if speaker != "user" and (_calls(message) or any(block.get("type") in _CALL_BLOCKS for block in blocks)):
             entry.speaker = "assistant"
         if entry.speaker == "assistant":
             _read_calls(entry, message, blocks)

@@ -13,6 +13,8 @@ def first(fields: dict[str, Any], *keys: str) -> Any:
 
 
 def _is_text(block: dict[str, Any]) -> bool:
+    if block.get("thought"):  # Gemini's reasoning is text too, but is not said.
+        return False
     return block.get("type") in ("text", "output_text", "input_text") or ("type" not in block and "text" in block)
 
 

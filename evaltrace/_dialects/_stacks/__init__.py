@@ -2,6 +2,7 @@
 
 from evaltrace._dialects._stacks import (
     _adk,
+    _any_agent,
     _autogen,
     _dspy,
     _evaltrace,
@@ -33,6 +34,7 @@ DIALECTS = (
     _openai_agents.DIALECT,
     _strands.DIALECT,
     _vercel.DIALECT,
+    _any_agent.DIALECT,
     _autogen.DIALECT,
     _dspy.DIALECT,
     _langfuse.DIALECT,

@@ -15,6 +15,14 @@ _KINDS: dict[str, Role] = {
     **{f"ai.{function}": "agent" for function in _FUNCTIONS},
     **{f"ai.{function}.{request}": "model" for function, request in _FUNCTIONS.items()},
 }
+_CACHE_READ = "ai.usage.inputTokenDetails.cacheReadTokens"
+
+
+def _cache_is_beside(span: Span) -> bool:
+    """Before version 6, which added the details, it passed on each provider's own count."""
+    attributes = span.attributes
+    old = "ai.usage.cachedInputTokens" in attributes and _CACHE_READ not in attributes
+    return old and any(word in str(attributes.get("ai.model.provider")) for word in ("anthropic", "bedrock"))
 
 
 def _reply(span: Span) -> list[Any] | None:
@@ -34,6 +42,11 @@ DIALECT = Dialect(
     input_tokens=("ai.usage.inputTokens", "ai.usage.promptTokens"),
     output_tokens=("ai.usage.outputTokens", "ai.usage.completionTokens"),
     finish_reason=("ai.response.finishReason",),
+    cache_read_tokens=(_CACHE_READ, "ai.usage.cachedInputTokens"),
+    cache_write_tokens=("ai.usage.inputTokenDetails.cacheWriteTokens",),
+    total_tokens=("ai.usage.totalTokens",),
+    provider=("ai.model.provider",),
+    cache_is_beside=_cache_is_beside,
     arguments=("ai.toolCall.args",),
     result=("ai.toolCall.result",),
     input=("ai.prompt.messages", "ai.prompt"),

@@ -40,7 +40,8 @@ def budget(rule: Budget, contract: Contract) -> RuleCheck:
         for ceiling, attribute, unit in ceilings:
             spent = getattr(run, attribute)
             if spent is not None and round(spent, 9) > ceiling:
-                reason = f"{round(spent, 6):,.10g} {unit}, over the budget of {ceiling:,.10g}"
+                guessed = "an estimated " if unit == "USD" and any(part.cost_estimated for part in shown.parts) else ""
+                reason = f"{guessed}{round(spent, 6):,.10g} {unit}, over the budget of {ceiling:,.10g}"
                 return at_root(Verdict("fail", reason), run)
             partial = () if unit == "seconds" else (attribute, "both")
             if any(getattr(part, attribute) is None or part.checks.get(PARTIAL) in partial for part in shown.parts):

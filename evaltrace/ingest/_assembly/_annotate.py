@@ -58,6 +58,10 @@ def annotate(span: Span, contract: Contract) -> Attributes:
         }
     elif role == "approval" and (approved := approved_digest(span.attributes)):
         added = {names.DIGEST: approved}
+    if (role == "model" or role == "agent") and _dialects.usage(span)[2] is None:
+        # The model's name may be redacted, and a later reader may have other prices.
+        cost = _dialects.estimated_cost(span, summed=role == "agent")
+        added |= {} if cost is None else {names.ESTIMATED_COST: cost}
     return added and {key: value for key, value in added.items() if key not in span.attributes or key == names.CHECKS}
 
 

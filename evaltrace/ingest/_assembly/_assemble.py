@@ -138,7 +138,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
     timed = names.UNTIMED not in attributes
     completeness, gap = _completeness(tree, parts)
     duration = max(root.end_ns - root.start_ns, 0) / 1e9 if timed else number(attributes.get(names.DURATION))
-    (input_tokens, output_tokens, cost), partial = total_usage(root, parts.models, trace.spans, trace.roles)
+    (input_tokens, output_tokens, cost), partial, estimated = total_usage(root, parts.models, trace.spans, trace.roles)
     if partial:
         checks[PARTIAL] = partial
     return Run(
@@ -156,6 +156,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
         input_tokens=input_tokens,
         output_tokens=output_tokens,
         cost_usd=cost,
+        cost_estimated=estimated,
         input=question,
         output=output if status == "ok" or names.OUTPUT in attributes else None,
         checks=checks,

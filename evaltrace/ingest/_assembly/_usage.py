@@ -1,13 +1,17 @@
 """A run's tokens and cost, each model call counted once."""
 
-from collections.abc import Iterator
+from typing import TypeVar
 
-from evaltrace._dialects import Role, usage
+from msgspec import Struct
+
+from evaltrace._dialects import Role, estimated_cost, usage
 from evaltrace._names import SCOPE
 from evaltrace._records import STATUS_ERROR, Span
 from evaltrace.ingest._assembly._duplicates import enclosed_pairs
 
 Usage = tuple[int | None, int | None, float | None]
+_Amount = TypeVar("_Amount", int, float)
+_PARTIAL = {(True, True): "both", (True, False): "tokens", (False, True): "cost_usd"}
 
 
 def _wrappers(span: Span, spans: dict[str, Span], roles: dict[str, Role]) -> list[str]:
@@ -39,54 +43,114 @@ def _repeats(
     return outer
 
 
-def _partial(models: list[Span], spent: dict[str, Usage], outer: dict[str, list[str]]) -> str | None:
-    """Which totals leave out a call that succeeded. What the app reports itself is taken to fill the gaps."""
-    calls: dict[str, list[Span]] = {}
+class Total(Struct, gc=False):
+    """Of some model calls. None means that none of them says."""
+
+    input: int | None = None
+    output: int | None = None
+    recorded: float | None = None
+    cost: float | None = None  # With the estimates.
+    lacks_tokens: bool = False  # A call that succeeded is missing from them.
+    lacks_cost: bool = False
+
+    def add(self, other: "Total") -> None:
+        if other.input is not None:
+            self.input = (self.input or 0) + other.input
+        if other.output is not None:
+            self.output = (self.output or 0) + other.output
+        if other.recorded is not None:
+            self.recorded = (self.recorded or 0.0) + other.recorded
+        if other.cost is not None:
+            self.cost = (self.cost or 0.0) + other.cost
+        self.lacks_tokens |= other.lacks_tokens
+        self.lacks_cost |= other.lacks_cost
+
+    @property
+    def tokens(self) -> int | None:
+        return None if self.input is None and self.output is None else (self.input or 0) + (self.output or 0)
+
+
+def _own(span: Span, spent: Usage, estimates: bool) -> Total:
+    inputs, outputs, recorded = spent
+    cost = estimated_cost(span) if recorded is None and estimates else recorded
+    owed = span.status != STATUS_ERROR and span.scope.name != SCOPE
+    unpriced = cost is None and (owed or (estimates and bool(inputs or outputs)))
+    return Total(inputs, outputs, recorded, cost, owed and inputs is None and outputs is None, unpriced)
+
+
+def _larger(one: _Amount | None, other: _Amount | None) -> _Amount | None:
+    return other if one is None else one if other is None else max(one, other)
+
+
+def _wrapped(own: Total, inner: Total) -> Total:
+    """A wrapper repeats the calls in it, or only some of them, so the larger figure is the truer one."""
+    short = (own.tokens or 0) < (inner.tokens or 0)
+    recorded = _larger(own.recorded, inner.recorded)
+    if own.recorded is not None and not (short and own.tokens):
+        cost, lacks_cost = recorded, inner.lacks_cost and recorded != own.recorded
+    elif inner.cost is not None and not inner.lacks_cost and (own.tokens or 0) <= (inner.tokens or 0):
+        cost, lacks_cost = _larger(own.recorded, inner.cost), False
+    else:
+        cost = _larger(own.cost, inner.cost)
+        lacks_cost = (inner.lacks_cost and (short or own.cost is None)) or (own.cost is None and bool(own.tokens))
+    lacks_tokens = inner.lacks_tokens and (short or own.lacks_tokens)
+    inputs, outputs = _larger(own.input, inner.input), _larger(own.output, inner.output)
+    return Total(inputs, outputs, recorded, cost, lacks_tokens, lacks_cost)
+
+
+def _nested(own: dict[str, Total], outer: dict[str, list[str]]) -> Total:
+    """Folds each call into the one around it, from the inside out."""
+    inside: dict[str, list[str]] = {}
+    for span_id in own:
+        inside.setdefault(next(iter(outer[span_id]), ""), []).append(span_id)
+    order = [""]
+    for span_id in order:
+        order += inside.get(span_id, ())
+    order += sorted(own.keys() - set(order))  # Spans that are their own ancestors.
+    total, inner, done = Total(), dict[str, Total](), set[str]()
+    for span_id in reversed(order[1:]):
+        found = _wrapped(own[span_id], inner[span_id]) if span_id in inner else own[span_id]
+        done.add(span_id)
+        around = next((other for other in outer[span_id][:1] if other not in done), None)
+        (inner.setdefault(around, Total()) if around else total).add(found)
+    return total
+
+
+def _calls(models: list[Span], spans: dict[str, Span], roles: dict[str, Role], has_own_cost: bool) -> Total:
+    spent = {span.span_id: usage(span) for span in models}
+    # What the app reports itself is taken to fill the gaps.
+    reported = [spent[span.span_id] for span in models if span.scope.name == SCOPE]
+    priced = bool(reported) and any(one[2] is not None for one in reported)
+    estimates = not priced and not (has_own_cost and all(one[2] is None for one in spent.values()))
+    own = {span.span_id: _own(span, spent[span.span_id], estimates) for span in models}
     for span in models:
-        calls.setdefault((outer.get(span.span_id) or [span.span_id])[-1], []).append(span)
-
-    def lacks(*places: int) -> bool:
-        having = {span.span_id for span in models if any(spent[span.span_id][n] is not None for n in places)}
-        if not having or any(span.scope.name == SCOPE and span.span_id in having for span in models):
-            return False
-        made = (
-            call for call in calls.values() if all(s.status != STATUS_ERROR and s.scope.name != SCOPE for s in call)
-        )
-        return any(having.isdisjoint(span.span_id for span in call) for call in made)
-
-    return {(True, True): "both", (True, False): "tokens", (False, True): "cost_usd"}.get((lacks(0, 1), lacks(2)))
-
-
-def _once(spent: dict[str, Usage], outer: dict[str, list[str]]) -> Iterator[Usage]:
-    for span_id, (inputs, outputs, cost) in spent.items():
-        around = [spent[other] for other in outer[span_id]]
-        tokens = (None, None) if any(one[:2] != (None, None) for one in around) else (inputs, outputs)
-        yield *tokens, None if any(one[2] is not None for one in around) else cost
+        if span.scope.name != models[0].scope.name or roles.get(span.parent_id) in ("model", "other", "chain"):
+            total = _nested(own, _repeats(models, spent, spans, roles))
+            break
+    else:
+        total = Total()
+        for one in own.values():
+            total.add(one)
+    if reported:
+        total.lacks_tokens &= all(one[:2] == (None, None) for one in reported)
+        total.lacks_cost &= not priced
+    return total
 
 
 def total_usage(
     root: Span, models: list[Span], spans: dict[str, Span], roles: dict[str, Role]
-) -> tuple[Usage, str | None]:
-    """The totals, and which of them are only partial."""
-    spent = {span.span_id: usage(span) for span in models}
-    outer: dict[str, list[str]] = {}
-    for span in models:
-        if span.scope.name != models[0].scope.name or roles.get(span.parent_id) in ("model", "other"):
-            outer = _repeats(models, spent, spans, roles)
-            break
-    inputs = outputs = cost = None
-    counted = priced = 0
-    for more_in, more_out, more_cost in _once(spent, outer) if outer else spent.values():
-        if more_in is not None:
-            inputs, counted = (inputs or 0) + more_in, counted + 1
-        if more_out is not None:
-            outputs = (outputs or 0) + more_out
-        if more_cost is not None:
-            cost, priced = (cost or 0.0) + more_cost, priced + 1
-    partial = _partial(models, spent, outer) if 0 < counted < len(models) or 0 < priced < len(models) else None
-    if cost is None or (inputs is None and outputs is None):
-        # An agent's own totals repeat its calls', and may run on across a resume: they are the last resort.
-        own = usage(root)
-        inputs, outputs = own[:2] if inputs is None and outputs is None else (inputs, outputs)
-        cost = own[2] if cost is None else cost
-    return (inputs, outputs, cost), partial
+) -> tuple[Usage, str | None, bool]:
+    """The totals, which of them are only partial, and whether the cost is an estimate."""
+    # An agent's own totals repeat its calls', and may run on across a resume: they are the last resort.
+    own = usage(root)
+    total = _calls(models, spans, roles, own[2] is not None) if models else Total()
+    # An estimate that leaves out a call would be taken for the run's cost.
+    cost = total.recorded if total.lacks_cost else total.cost
+    counted, estimated = total.tokens is not None, cost != total.recorded
+    partial = _PARTIAL.get((total.lacks_tokens and counted, total.lacks_cost and cost is not None))
+    if cost is None:
+        cost = own[2]
+    if cost is None and not counted:
+        cost = estimated_cost(root, summed=True)
+        estimated = cost is not None
+    return (total.input, total.output, cost) if counted else (own[0], own[1], cost), partial, estimated

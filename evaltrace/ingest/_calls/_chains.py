@@ -70,7 +70,7 @@ class _Chain:
         models = Trace(self.models, frozenset())
         attributes: Attributes = {k: v for k, v in self.tops[0].attributes.items() if k.startswith(_LABELS)}
         attributes |= as_attributes(self.loop.messages, root.start_ns)
-        (inputs, outputs, cost), partial = total_usage(root, self.models, models.spans, models.roles)
+        (inputs, outputs, cost), partial, estimated = total_usage(root, self.models, models.spans, models.roles)
         said = {message.role: message.text for message in self.loop.messages}
         attributes |= {
             names.OPERATION: "invoke_workflow",
@@ -81,7 +81,7 @@ class _Chain:
             names.OUTPUT: said.get("assistant"),
             names.INPUT_TOKENS: inputs,
             names.OUTPUT_TOKENS: outputs,
-            names.COST_USD: cost,
+            names.ESTIMATED_COST if estimated else names.COST_USD: cost,
         }
         if named := ",".join(sorted(set(filter(None, map(_dialects.model_name, self.models))))):
             attributes.setdefault(f"{names.BUNDLE_PREFIX}model_name", named)

@@ -53,6 +53,7 @@ def run_document(safe: Graded, group_of: Mapping[str, str]) -> dict[str, Any]:
         "output_tokens": run.output_tokens,
         "tokens": run.tokens,
         "cost_usd": run.cost_usd,
+        "cost_estimated": run.cost_estimated,
         "scores": run.scores,
         "slices": run.slices,
         "bundle": run.bundle,
@@ -91,6 +92,7 @@ def _totals(summary: Summary) -> dict[str, Any]:
             for name, floor in summary.floors.items()
         },
         "problems": summary.problems,
+        "notices": summary.notices,
     }
 
 

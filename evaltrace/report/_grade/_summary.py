@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from evaltrace._text import inflected, plural
 from evaltrace.contract import Contract
-from evaltrace.grading import Coverage, Kind
+from evaltrace.grading import Coverage, Kind, NamedArguments
 from evaltrace.redaction import Filter
 from evaltrace.report._floors import shortfalls
 from evaltrace.report._graph import GraphUse, graph_use
@@ -18,6 +18,9 @@ RUN_VERDICTS = ("pass", "fail", "needs_review")
 RULE_VERDICTS: tuple[Result, ...] = get_args(Result)
 SCORE_HEADER = ("Score", "Runs", "Mean", "Where path passed", "Where path failed")
 MAX_SCORES = 100
+NO_STEPS = (
+    "No run has any step. If the agent did call tools, these files do not show it, and rules about calls saw nothing."
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +71,7 @@ class Summary:
     graph: GraphUse
     floors: Mapping[str, float]
     problems: Sequence[str]  # Input that could not be read.
+    notices: Sequence[str] = ()  # What the rules did not see, or saw only as an estimate.
 
     @property
     def runs(self) -> int:
@@ -108,6 +112,7 @@ class Summary:
         notes = [f"Not graded: {' '.join(problem.split())}" for problem in self.problems]
         if not self.runs:
             return [*notes, "No runs were found, so nothing was shown to pass. A run is an agent span or a transcript."]
+        notes += self.notices
         if not self.rules:
             notes.append("The contract has no rubric, so no run can fail.")
         if idle := [rule.id for rule in self.rules if rule.counts["not_run"] == self.runs]:
@@ -122,13 +127,16 @@ class Tally:
         self._verdicts: Counter[str] = Counter()
         self._rules: Counter[tuple[str, str]] = Counter()
         self._scores: dict[str, ScoreTotal] = {}
-        self._steps = self._failed_steps = 0
+        self._arguments = NamedArguments(contract)
+        self._steps = self._failed_steps = self._estimates = 0
 
     def add(self, graded: Graded) -> None:
         verdict, run = graded.verdict, graded.run
         self.coverage.add(graded)
         self._verdicts[verdict] += 1
         self._rules.update([(rule, found.verdict) for rule, found in graded.rules.items()])
+        self._arguments.add(run)
+        self._estimates += run.cost_estimated
         self._steps += len(run.steps)
         self._failed_steps += [step.status for step in run.steps].count("error")
         for name, value in run.scores.items():
@@ -136,6 +144,14 @@ class Tally:
                 self._scores[name] = ScoreTotal()
             if name in self._scores and math.isfinite(value):
                 self._scores[name].add(verdict, value)
+
+    def _notices(self) -> Iterator[str]:
+        if self._verdicts and not self._steps:
+            yield NO_STEPS
+        yield from self._arguments.unseen()
+        rules = self._contract.rubric.values()
+        if self._estimates and any(rule.budget and rule.budget.cost_usd is not None for rule in rules):
+            yield f"The cost of {plural(self._estimates, 'run')} is an estimate from list prices."
 
     def summary(self, clean: Filter, floors: Mapping[str, float], problems: Sequence[Exception] = ()) -> Summary:
         text = clean.text
@@ -163,4 +179,5 @@ class Tally:
             graph=graph_use(self._contract, self.coverage, text),
             floors=floors,
             problems=[text(str(problem)) for problem in problems],
+            notices=[text(notice) for notice in self._notices()],
         )

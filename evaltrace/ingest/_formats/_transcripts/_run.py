@@ -5,15 +5,13 @@ from typing import Any
 
 from evaltrace import _names as names
 from evaltrace._content import number, text_of
-from evaltrace._dialects import is_message
-from evaltrace._errors import InputError
-from evaltrace._records import STATUS_ERROR, Attributes, Record, Scope, Span
+from evaltrace._dialects import estimate
+from evaltrace._records import STATUS_ERROR, Attributes, Scope, Span
 from evaltrace.ingest._assembly._messages import as_attributes
-from evaltrace.ingest._formats._conversation import Asked, Conversation
-from evaltrace.ingest._formats._format import Copies, Format
+from evaltrace.ingest._formats._format import Copies, Piece
+from evaltrace.ingest._formats._transcripts._conversation import Asked, Conversation
+from evaltrace.ingest._formats._transcripts._transcript import Spent, Transcript
 from evaltrace.run import Message
-
-MESSAGE_KEYS = ("messages", "traj", "trajectory", "conversation")
 
 _SCOPE = Scope(names.TRANSCRIPT_SCOPE)
 _TICK = 1_000_000
@@ -26,22 +24,17 @@ _LABELS = {
 }
 
 
-def messages_of(item: Any) -> Any:
-    return next((item[key] for key in MESSAGE_KEYS if key in item), None) if isinstance(item, dict) else None
-
-
-def _reply(item: dict[str, Any], messages: list[Any]) -> list[Any]:
-    """A logged request has the model's reply beside its messages."""
-    response = item["response"] if isinstance(item.get("response"), dict) else item
-    choices = response.get("choices")
-    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
-        response = choices[0].get("message")
-    return [response] if response is not item and is_message(response) and [response] != messages[-1:] else []
-
-
-def _tokens(usage: list[dict[str, Any]], *keys: str) -> float | None:
-    counts = [count for one in usage for key in keys if (count := number(one.get(key))) is not None]
-    return int(sum(counts)) if counts else None
+def _usage(spent: list[Spent], model: Any, recorded: float | None) -> Attributes:
+    inputs, outputs = ([n for one in spent if (n := one.tokens[place]) is not None] for place in (0, 1))
+    found = {
+        names.INPUT_TOKENS: sum(inputs) if inputs else None,
+        names.OUTPUT_TOKENS: sum(outputs) if outputs else None,
+    }
+    # A model with no price list is recorded as costing 0.
+    if recorded:
+        return found | {names.COST_USD: recorded}
+    costs = [estimate(one.model or model, one.tokens, summed=one.summed) for one in spent if any(one.tokens)]
+    return found | {names.ESTIMATED_COST: sum(filter(None, costs)) if costs and None not in costs else None}
 
 
 def _label(value: Any) -> str | None:
@@ -51,8 +44,14 @@ def _label(value: Any) -> str | None:
     return str(value) if isinstance(value, str | int | float) and value == value else None
 
 
-def _root(item: dict[str, Any], talk: Conversation) -> Attributes:
-    usage = [item["usage"]] if isinstance(item.get("usage"), dict) else talk.usage
+def _gap(transcript: Transcript, talk: Conversation) -> str | None:
+    lost = next((f"the transcript has no result for {one.call.name}" for one in talk.calls if not one.answer), None)
+    silent = None if talk.calls or talk.output else "the transcript has no message from the agent"
+    return talk.unread or transcript.gap or lost or talk.gap or silent
+
+
+def _root(transcript: Transcript, talk: Conversation) -> Attributes:
+    item, spent = transcript.fields, transcript.spent or talk.spent
     rewarded = item.get("reward_info") if isinstance(item.get("reward_info"), dict) else item
     attributes: Attributes = {
         names.OPERATION: "invoke_agent",
@@ -60,10 +59,8 @@ def _root(item: dict[str, Any], talk: Conversation) -> Attributes:
         names.DURATION: number(item.get("duration")),
         names.INPUT: talk.input,
         names.OUTPUT: talk.output,
-        names.INPUT_TOKENS: _tokens(usage, "prompt_tokens", "input_tokens"),
-        names.OUTPUT_TOKENS: _tokens(usage, "completion_tokens", "output_tokens"),
-        # A model with no price list is recorded as costing 0.
-        names.COST_USD: number(item.get("agent_cost", item.get("cost_usd"))) or None,
+        names.INCOMPLETE: _gap(transcript, talk),
+        **_usage(spent, item.get("model"), number(item.get("agent_cost", item.get("cost_usd")))),
         f"{names.SCORE_PREFIX}reward": number((rewarded or {}).get("reward")),
     }
     fields = {"model": talk.model} | {key: value for key, value in item.items() if value is not None}
@@ -74,10 +71,6 @@ def _root(item: dict[str, Any], talk: Conversation) -> Attributes:
             attributes |= {prefix + name: v for name, v in item[key].items() if isinstance(v, str | int | float)}
     said = [Message(role=role, text=text, time_ns=2 * turn * _TICK) for turn, role, text in talk.said]
     attributes |= as_attributes(said, _TICK)
-    if lost := next((asked.call for asked in talk.calls if not asked.answer), None):
-        attributes[names.INCOMPLETE] = f"the transcript has no result for {lost.name}"
-    elif talk.gap:
-        attributes[names.INCOMPLETE] = talk.gap
     return {key: value for key, value in attributes.items() if value is not None}
 
 
@@ -90,8 +83,10 @@ def _call(asked: Asked, number: int, root: Span, last_turn: int) -> Span:
         attributes[names.CALL_ID] = call.id
     if answer and answer.result is not None:
         attributes[names.RESULT] = answer.result
-    if not answer and asked.turn == last_turn:
+    if not answer and (asked.turn == last_turn or call.waits):
         attributes[names.STATUS] = "pending"
+    elif answer and answer.denied:
+        attributes[names.STATUS] = "denied"
     start = 2 * asked.turn * _TICK
     # Ids ascend, so the calls of one message are listed as they were written.
     span_id, status = f"{root.span_id[:10]}{number:06x}", STATUS_ERROR if answer and answer.failed else 0
@@ -99,25 +94,13 @@ def _call(asked: Asked, number: int, root: Span, last_turn: int) -> Span:
     return Span(root.trace_id, span_id, root.span_id, name, start, start + _TICK, attributes, status, scope=_SCOPE)
 
 
-def spans(item: dict[str, Any], copies: Copies) -> list[Record]:
+def whole(transcript: Transcript, copies: Copies) -> Piece:
     """A run's id comes from its content, so it is the same wherever the file lies and however it is laid out."""
-    messages = messages_of(item)
-    if not isinstance(messages, list):
-        raise InputError("its messages are not a list.", 'Write them as [{"role": ..., "content": ...}, ...].')
-    talk = Conversation([*messages, *_reply(item, messages)])
-    content = hashlib.sha256(text_of(item).encode(errors="replace")).digest()[:12]
+    talk = Conversation(transcript.messages, transcript.answer_tools)
+    content = hashlib.sha256(text_of(transcript.source).encode(errors="replace")).digest()[:12]
     copies[content] += 1
     ids = hashlib.sha256(content + str(copies[content]).encode()).hexdigest()
-    attributes = _root(item, talk)
-    if not (talk.calls or talk.output):
-        attributes[names.INCOMPLETE] = "the transcript has no message from the agent"
-    end = 2 * (talk.turn + 1) * _TICK
-    root = Span(ids[:32], f"{ids[32:42]}ffffff", "", "invoke_agent", _TICK, end, attributes, scope=_SCOPE)
-    return [root, *(_call(call, n, root, talk.turn) for n, call in enumerate(talk.calls, 1))]
-
-
-FORMAT = Format(
-    name="chat transcripts",
-    matches=lambda document: any(key in document for key in MESSAGE_KEYS),
-    read=lambda document, copies: [(spans(document, copies), True)],
-)
+    end, status = 2 * (talk.turn + 1) * _TICK, STATUS_ERROR if transcript.failed else 0
+    attributes = _root(transcript, talk)
+    root = Span(ids[:32], f"{ids[32:42]}ffffff", "", "invoke_agent", _TICK, end, attributes, status, scope=_SCOPE)
+    return [root, *(_call(call, n, root, talk.turn) for n, call in enumerate(talk.calls, 1))], True

@@ -1,0 +1,1 @@
+"""Formats that list spans in a shape of their own."""

@@ -1,0 +1,1 @@
+"""Formats that record a conversation, each read into a `Transcript`."""
