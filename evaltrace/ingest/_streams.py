@@ -138,7 +138,7 @@ class _File:
         return read_archive(data, self._copies, MAX_DOCUMENT_BYTES)
 
     def table(self, data: bytes) -> Iterator[Piece]:
-        for line, row in _table.rows(data.decode()):
+        for line, row in _table.rows(io.TextIOWrapper(io.BytesIO(data), "utf-8").read()):
             self._on_size(_JSON_GROWTH * sum(len(str(cell)) for cell in row.values()))
             try:
                 yield from pieces(row, self._copies)

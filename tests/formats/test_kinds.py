@@ -236,3 +236,16 @@ def test_cached_tokens_in_a_transcript_count_once(usage, tokens):
 def test_a_transcripts_cost(model, recorded, cost, estimated):
     run = run_of({"model": model, "agent_cost": recorded, "messages": [USER, REPLY | {"usage": made.USAGE}]})
     assert (run.cost_usd, run.cost_estimated) == (pytest.approx(cost), estimated)
+
+
+def test_a_call_exported_without_its_name_cannot_pass():
+    assert graded([row | {"name": None} for row in made.langfuse()])[0].verdict == "needs_review"
+
+
+def test_a_status_that_a_table_library_wrote_as_a_fraction():
+    assert path(run_of(SPANS["flat.json"].replace('"code": 2', '"code": 2.0'))) == PATH
+
+
+def test_a_total_without_its_input_tokens_cannot_pass_a_budget():
+    (one,) = graded([USER, REPLY | {"usage": {"output_tokens": 5}}], contract_of({"budget": {"tokens": 100}}))
+    assert one.verdict == "needs_review"

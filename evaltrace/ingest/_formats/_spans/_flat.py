@@ -100,9 +100,9 @@ def _status(fields: dict[str, Any]) -> tuple[int, str]:
     inner = by_plain_key(given) if isinstance(given, dict) else {"code": given}
     code = str(first(inner, "code", "statuscode") or first(fields, "statuscode", "statusstatuscode", "otelstatuscode"))
     code = code.upper()
-    status = STATUS_ERROR if code == "2" or code.endswith(("ERROR", "FAILED")) else 0
+    status = STATUS_ERROR if number(code) == 2 or code.endswith(("ERROR", "FAILED")) else 0
     message = first(inner, "message", "description") or first(fields, "statusmessage", "otelstatusmessage")
-    return status or (STATUS_OK if code == "1" or code.endswith("OK") else 0), optional_text(message) or ""
+    return status or (STATUS_OK if number(code) == 1 or code.endswith("OK") else 0), optional_text(message) or ""
 
 
 def _event(given: Any) -> Event:

@@ -15,6 +15,8 @@ def _gap(spans: list[Span]) -> str | None:
         if UNREAD in span.attributes:
             kind = _dialects.kind_name(span.attributes[UNREAD])
             return f"the trace has a span of the kind {kind}, which may be a tool call and is not read"
+        if not span.name and _dialects.role(span) == "tool" and not _dialects.tool_name(span):
+            return "a tool call was exported without its name"
         if not ids.issuperset(strings(span.attributes.get(CHILDREN))):
             return "a span's children are not in the export"
     return None

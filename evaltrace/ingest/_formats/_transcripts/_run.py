@@ -7,6 +7,7 @@ from evaltrace import _names as names
 from evaltrace._content import number, text_of
 from evaltrace._dialects import estimate
 from evaltrace._records import STATUS_ERROR, Attributes, Scope, Span
+from evaltrace.grading import PARTIAL
 from evaltrace.ingest._assembly._messages import as_attributes
 from evaltrace.ingest._formats._format import Copies, Piece
 from evaltrace.ingest._formats._transcripts._conversation import Asked, Conversation
@@ -26,10 +27,12 @@ _LABELS = {
 
 def _usage(spent: list[Spent], model: Any, recorded: float | None) -> Attributes:
     inputs, outputs = ([n for one in spent if (n := one.tokens[place]) is not None] for place in (0, 1))
-    found = {
+    found: Attributes = {
         names.INPUT_TOKENS: sum(inputs) if inputs else None,
         names.OUTPUT_TOKENS: sum(outputs) if outputs else None,
     }
+    if len(inputs) < len(spent):
+        found[names.CHECKS] = [f"{PARTIAL}=tokens"]
     # A model with no price list is recorded as costing 0.
     if recorded:
         return found | {names.COST_USD: recorded}
