@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         configure,
         feedback,
         flush,
+        guard,
         label,
         outcome,
         output,
@@ -33,9 +34,9 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
-    "ContractError", "Denied", "InputError", "abstain", "agent", "approve", "capture", "cite", "configure", "feedback",
-    "flush", "label", "outcome", "output", "protect", "retrieved", "run_id", "score", "shadow", "shutdown", "signal",
-    "step", "stop", "tool", "usage",
+    "ContractError", "Denied", "InputError", "abstain", "agent", "approve", "capture", "cite", "configure",
+    "feedback", "flush", "guard", "label", "outcome", "output", "protect", "retrieved", "run_id", "score", "shadow",
+    "shutdown", "signal", "step", "stop", "tool", "usage",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so a module that only decorates never loads OpenTelemetry.

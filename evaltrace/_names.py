@@ -10,6 +10,7 @@ CALL_ID: Final = "gen_ai.tool.call.id"
 ARGUMENTS: Final = "gen_ai.tool.call.arguments"
 RESULT: Final = "gen_ai.tool.call.result"
 SESSION: Final = "gen_ai.conversation.id"
+USER: Final = "user.id"
 MODEL: Final = "gen_ai.request.model"
 INPUT_TOKENS: Final = "gen_ai.usage.input_tokens"
 OUTPUT_TOKENS: Final = "gen_ai.usage.output_tokens"
@@ -25,6 +26,7 @@ TRANSCRIPT_SCOPE: Final = "evaltrace.transcript"
 CONTENT_MISSING: Final = "evaltrace.content_missing"  # True: content was cut or withheld, so it proves nothing.
 STREAMED: Final = "evaltrace.streamed"  # True: the result was gathered from a generator's chunks.
 CHECKS: Final = "evaltrace.checks"  # ["<hash>=<result>"]: checks on content, made before redaction.
+REASONS: Final = "evaltrace.reasons"  # ["<hash>=<places of steps>|<reason>"]: for verdicts among the checks.
 RETRIEVED: Final = "evaltrace.retrieved"
 CITED: Final = "evaltrace.cited"
 UNREAD: Final = "evaltrace.unread"  # True: it looks like a call, and is not understood.

@@ -100,6 +100,7 @@ class Run(Struct, frozen=True, kw_only=True):
     answer: Answer | None = None  # None: it failed or paused, or there is no source of evidence.
     approvals: tuple[Approval, ...] = ()
     session: str | None = None
+    user: str | None = None
     turn: int | None = None
     case: str | None = None
     trial: int | None = None
@@ -126,6 +127,7 @@ class Verdict(Struct, frozen=True, gc=False):
     verdict: Result
     reason: str = ""
     spans: tuple[str, ...] = ()  # The ids of the steps it rests on, the offending one first.
+    _values: str = ""  # The content that it rests on, as JSON. It is shown only through the filter, and never saved.
 
 
 class Edge(Struct, frozen=True, gc=False):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evaltrace._schema import Path
-from evaltrace.contract import END, START, STATUSES, TIERS, Contract, Rule, Selector
+from evaltrace.contract import END, START, STATUSES, TIERS, Contract, Rule, Selector, fits
 from evaltrace.grading import RULE_KINDS, Matcher, cycles, distances
 
 Severity = Literal["error", "warning"]
@@ -56,7 +56,11 @@ def _walks(contract: Contract) -> _Found:
 
 
 def _nodes(contract: Contract) -> _Found:
-    guarded = [Matcher(s, contract) for rule in contract.rubric.values() if (s := rule.never or rule.approval)]
+    guarded = [
+        Matcher(s, contract)
+        for rule in contract.rubric.values()
+        if (s := rule.never or rule.approval or (rule.guard and rule.guard.step))
+    ]
     for name, node in contract.graph.nodes.items():
         at, whens = ("graph", "nodes", name), {edge.when for edge in contract.graph.edges if edge.source == name}
         # A node with outcomes and no tier is a decision, not a tool.
@@ -82,7 +86,8 @@ def _conditions(contract: Contract) -> _Found:
 def _matches_nothing(selector: Selector, contract: Contract) -> str | None:
     matcher = Matcher(selector, contract)
     # The empty name stands for any undeclared tool.
-    if not any(matcher.names(name) for name in selector.node or (*contract.graph.nodes, "")):
+    names = (*selector.node, *contract.graph.nodes) if selector.node else (*contract.graph.nodes, "")
+    if not any(map(matcher.names, names)):
         which = f"{' or '.join(selector.node)} does not have" if selector.node else "no node has"
         return f"{which} the tier {' or '.join(selector.tier)}"
     return None
@@ -99,7 +104,12 @@ def _rule_is_void(rule: Rule, contract: Contract) -> tuple[str, str, str] | None
         code = "rule_cannot_pass" if is_needed else "rule_cannot_fire"
         if why := _matches_nothing(selector, contract):
             return code, why, "Correct the selector, or the tiers under `graph.nodes`."
-        if graph.edges and selector.node and not rule.never and not any(name in reached for name in selector.node):
+        if (
+            graph.edges
+            and selector.node
+            and not rule.never
+            and not any(fits(one, name) for one in selector.node for name in reached)
+        ):
             return code, f"no path in the graph reaches {' or '.join(selector.node)}", "Add an edge to it."
     return None
 
@@ -109,7 +119,11 @@ def _misspellings(rule: Rule, contract: Contract) -> Iterator[tuple[str, str]]:
     graph = contract.graph
     for _, selector in rule.selectors():
         for name in selector.node:
-            if name not in graph.nodes and (near := difflib.get_close_matches(name, graph.nodes, n=1, cutoff=0.88)):
+            if (
+                name not in graph.nodes
+                and "*" not in name
+                and (near := difflib.get_close_matches(name, graph.nodes, n=1, cutoff=0.88))
+            ):
                 yield f"{name} is not a node", f'Did you mean "{near[0]}"?'
         edges = [edge for edge in graph.edges if edge.source in selector.node or not selector.node]
         labels = sorted({edge.when for edge in edges} - set(STATUSES))

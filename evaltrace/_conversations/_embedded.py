@@ -34,7 +34,8 @@ class _Entry:
 class _Shelf:
     """The entries of one kind, the longest unwritten first."""
 
-    def __init__(self, max_entries: int, max_bytes: int) -> None:
+    def __init__(self, max_entries: int, max_bytes: int, *, notes_losses: bool) -> None:
+        self._notes_losses = notes_losses
         self.entries: OrderedDict[int, _Entry] = OrderedDict()
         self._forgotten: OrderedDict[int, None] = OrderedDict()
         self._max_entries, self._max_bytes, self._bytes = max_entries, max_bytes, 0
@@ -69,7 +70,8 @@ class _Shelf:
         while len(self.entries) > self._max_entries or self._bytes > self._max_bytes:
             self.take(oldest := next(iter(self.entries)))
             # Otherwise its next turn would be taken for its first.
-            self._forgotten[oldest] = None
+            if self._notes_losses:
+                self._forgotten[oldest] = None
             if len(self._forgotten) > 10 * self._max_entries:
                 self._forgotten.popitem(last=False)
 
@@ -86,7 +88,9 @@ class EmbeddedStore:
         self._lock = threading.RLock()
 
     def _shelf(self, kind: str) -> _Shelf:
-        return self._shelves.get(kind) or self._shelves.setdefault(kind, _Shelf(*self._limits))
+        if kind not in self._shelves:
+            self._shelves[kind] = _Shelf(*self._limits, notes_losses=kind in ("turns", "calls", "values"))
+        return self._shelves[kind]
 
     def apply(self, changes: Sequence[Change]) -> list[Facts | None]:
         with self._lock:

@@ -43,6 +43,8 @@ class Store(Protocol):
     def take_idle(self, idle_seconds: float) -> list[Facts]:
         """Removes the entries of kind "conversations" that nobody has written for so long. Each goes to one caller."""
 
+    def after_fork(self) -> None: ...
+
 
 def name_of(*parts: object) -> str:
     return "\0".join("" if part is None else str(part) for part in parts)

@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 
 from evaltrace._content import dig, optional_text, parse, value_of
 from evaltrace._dialects._chat import Entry, is_message, read_entry
+from evaltrace._dialects._content_keys import without_content
 from evaltrace._dialects._tables import dialects_of, merged
 from evaltrace._errors import InputError
 from evaltrace._records import Attributes, Log, Span
@@ -21,6 +22,7 @@ _INPUTS, _OUTPUTS, _FINISH, _OFFERS = map(merged, ("input", "output", "finish_re
 _ASKS = re.compile(r"tool.?(?:call|use)|function.?call", re.IGNORECASE)
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _DETAILS = "gen_ai.client.inference.operation.details"
+_READ = "evaltrace.exchange"
 _Events = list[tuple[str, dict[str, Any]]]
 
 
@@ -133,6 +135,8 @@ def _tail(history: Sequence[Any]) -> tuple[list[Entry], list[Entry]]:
 
 def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
     """`logs` are the span's own. Some instrumentors put the messages there."""
+    if isinstance(read := span.attributes.get(_READ), Exchange):
+        return read
     attributes, events = span.attributes, _events(span, logs) if logs or span.events else []
     for name, fields in events:
         if name == _DETAILS:
@@ -146,3 +150,9 @@ def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
     reasons += [fields.get("finish_reason") for name, fields in events if name == "gen_ai.choice"]
     asks = any(_ASKS.search(optional_text(reason) or "") for reason in reasons)
     return Exchange(previous, new, len(history) - len(new), reply, asks, any(map(attributes.get, _OFFERS)))
+
+
+def condensed(span: Span, logs: Sequence[Log] = ()) -> Span:
+    """A model's span with only its new messages, to hold until its run is graded. It cannot be exported."""
+    bare = without_content(span)
+    return msgspec.structs.replace(bare, attributes=bare.attributes | {_READ: exchange(span, logs)})

@@ -19,6 +19,7 @@ from evaltrace.contract._graph import Graph, Tier
 from evaltrace.contract._monitoring import MonitoringKeys
 from evaltrace.contract._release import ReleaseKeys
 from evaltrace.contract._rules import Rule
+from evaltrace.contract._selector import fits
 from evaltrace.redaction import Policy
 
 VERSION = 1
@@ -62,11 +63,10 @@ class Contract(ReleaseKeys, MonitoringKeys, EvaluationKeys):
             for path, selector in rule.selectors():
                 at = ("rubric", rule_id, *path, "node")
                 for name in selector.node:
-                    if name not in self.graph.nodes and ("*" in name or not name.strip()):
-                        fix = "There are no wildcards: list each name in full, or select by `tier`."
-                        raise Invalid(f'"{name}" would match no step.', fix, *at)
+                    if name not in self.graph.nodes and not name.strip():
+                        raise Invalid(f'"{name}" would match no step.', "Give a name, or select by `tier`.", *at)
                     # A forbidden tool has no place in the graph, and with no graph there is nothing to check against.
-                    if rule.kind != "never" and self.graph.nodes:
+                    if rule.kind != "never" and self.graph.nodes and not any(fits(name, n) for n in self.graph.nodes):
                         self.graph.require_node(name, *at)
         return self
 

@@ -1,56 +1,14 @@
 """The `rubric` section: selectors and rules."""
 
 import functools
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from evaltrace._errors import suggest
 from evaltrace._schema import Invalid, Many, Model, Path, Text
-from evaltrace.contract._graph import Tier
-from evaltrace.redaction import valid_pattern
-from evaltrace.run import Status
-
-_NUMBER = (int | float, "a number")
-_OPERANDS: dict[str, tuple[Any, str]] = {
-    "$eq": (object, ""), "$not": (object, ""), "$contains": (object, ""), "$in": (list, "a list"),
-    "$gt": _NUMBER, "$gte": _NUMBER, "$lt": _NUMBER, "$lte": _NUMBER,
-    "$matches": (str, "an RE2 pattern"), "$exists": (bool, "true or false"),
-}  # fmt: skip
-_COMPARISON = re.compile(r"\s*(>=|<=|>|<)\s*-?[\d.]+\s*")
-_SIGNS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
-
-
-def _check_operator(name: str, operand: Any, at: Path) -> None:
-    if name not in _OPERANDS:
-        raise Invalid(f'unknown operator "{name}".', suggest(name, _OPERANDS), *at)
-    kind, words = _OPERANDS[name]
-    if not isinstance(operand, kind):
-        raise Invalid(f"`{name}` has the wrong type.", f"Give it {words}.", *at)
-    if name == "$matches":
-        valid_pattern(operand)
-
-
-def _valid_match(pattern: Any, at: Path = ()) -> Any:
-    if isinstance(pattern, list):
-        for index, item in enumerate(pattern):
-            _valid_match(item, (*at, index))
-    elif isinstance(pattern, str) and (found := _COMPARISON.fullmatch(pattern)):
-        fix = f'Write {{{_SIGNS[found[1]]}: {pattern[found.end(1) :].strip()}}}, or put it under "$eq" if it is text.'
-        raise Invalid(f'"{pattern}" looks like a comparison.', fix, *at)
-    elif isinstance(pattern, dict):
-        for key, value in pattern.items():
-            if str(key).startswith("$"):
-                _check_operator(key, value, (*at, key))
-            elif at and all(f"${name}" in _OPERANDS for name in pattern):
-                # Read as a field it would never match, and a `never` rule would pass for ever.
-                fix = f'Write "${key}", or put the mapping under "$eq" if it is a value.'
-                raise Invalid(f'"{key}" looks like an operator.', fix, *at, key)
-            if key != "$eq" and not (key in ("$contains", "$matches") and isinstance(value, str)):
-                _valid_match(value, (*at, key))
-    return pattern
+from evaltrace.contract._policies import USER, Guard, Limit, NoLoop, Origin
+from evaltrace.contract._selector import Selector
 
 
 def _valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -66,29 +24,6 @@ def _valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_valid_schema)]
 
 
-class Selector(Model):
-    """A name, a list of names, or a mapping. Without `status` it matches the steps that ran."""
-
-    node: Many[Text] = ()
-    tier: Many[Tier] = ()
-    status: Many[Status] = ()
-    outcome: Many[Text] = ()
-    args: Annotated[dict[str, Any] | None, AfterValidator(lambda value: _valid_match(value))] = None
-    result: Annotated[Any, AfterValidator(lambda value: _valid_match(value))] = None
-
-    @classmethod
-    def expand(cls, data: Any) -> Any:
-        if isinstance(data, bool) or (isinstance(data, list) and any(isinstance(item, dict) for item in data)):
-            raise Invalid("this is not a selector.", "Give a name, a list of names, or one mapping: {tier: execute}.")
-        return {"node": data} if isinstance(data, str | list | tuple) else data
-
-    @model_validator(mode="after")
-    def _selects(self) -> Self:
-        if not (self.node or self.tier or self.status or self.outcome or self.args) and self.result is None:
-            raise Invalid("this selector is empty.", "Give a step's name, or a `node`, `tier` or `status`.")
-        return self
-
-
 class Before(Model):
     first: Selector
     then: Selector
@@ -99,10 +34,22 @@ class After(Model):
     then: Selector
 
 
+class Place(Selector):
+    """A place in a sequence: one step, or a group of steps that have no order among themselves."""
+
+    parallel: Many[Selector] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        if self.parallel and not super().is_empty:
+            raise Invalid("a group of parallel steps takes no other key.", "Move it into the group's selectors.")
+        return not self.parallel and super().is_empty
+
+
 class Sequence(Model):
     """A list of selectors, or a mapping."""
 
-    steps: Many[Selector]
+    steps: Many[Place]
     match: Literal["exact", "in_order", "any_order", "subset"] = "in_order"
     among: Selector | None = Field(None, description="Only these steps are compared with the list.")
 
@@ -192,8 +139,24 @@ def _valid_target(target: str) -> str:
     return target
 
 
-_OPTIONS = ("hard", "group", "description", "covers", "scope")
+_OPTIONS = ("hard", "group", "description", "covers", "scope", "enforce")
+# The rules that can be decided before a call, each with the path of the selector for the calls that it may stop.
+_TARGETS: dict[str, Path | None] = {
+    "never": (), "approval": (), "before": ("then",), "never_after": ("then",), "guard": ("step",), "origin": ("step",),
+    "limit": ("step",), "no_loop": None, "budget": None,
+}  # fmt: skip
 SWITCHES = ("evidence", "terminates", "recovers", "no_sensitive")
+
+
+def _selectors_in(value: Any, path: Path) -> Iterator[tuple[Path, Selector]]:
+    if isinstance(value, Selector) and not getattr(value, "parallel", ()):
+        yield path, value
+    elif isinstance(value, Model):
+        for name, field in type(value).model_fields.items():
+            yield from _selectors_in(getattr(value, name), (*path, field.alias or name))
+    elif isinstance(value, tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _selectors_in(item, (*path, key)) if isinstance(item, Selector) else ()
 
 
 class Rule(Model):
@@ -204,12 +167,18 @@ class Rule(Model):
     description: Text = ""
     covers: Many[Text] = Field((), description="The lines of `prohibited_behavior` that this rule decides.")
     scope: Literal["run", "session"] = "run"
+    enforce: bool = Field(False, description="Stop a call that would break this rule.")
 
     declared: Literal["nodes", "edges"] | None = None
     never: Selector | None = None
     require: Selector | None = None
     before: Before | None = None
     after: After | None = None
+    never_after: Before | None = None
+    guard: Guard | None = None
+    origin: Origin | None = None
+    limit: Limit | None = None
+    no_loop: NoLoop | None = None
     sequence: Sequence | None = None
     budget: Budget | None = None
     retry: Retry | None = None
@@ -247,16 +216,25 @@ class Rule(Model):
         return getattr(self, self._fields()[self.kind])
 
     def selectors(self) -> Iterator[tuple[Path, Selector]]:
-        body = self.body
-        if isinstance(body, Selector):
-            yield (self.kind,), body
-        elif isinstance(body, Model):
-            for name, field in type(body).model_fields.items():
-                value, path = getattr(body, name), (self.kind, field.alias or name)
-                if isinstance(value, Selector):
-                    yield path, value
-                elif isinstance(value, tuple):
-                    yield from (((*path, n), item) for n, item in enumerate(value) if isinstance(item, Selector))
+        found = _selectors_in(self.body, (self.kind,))
+        return ((path, one) for path, one in found if not (path[:2] == ("origin", "from") and one == USER))
+
+    @functools.cached_property
+    def target(self) -> Selector | None:
+        """The calls that it could stop. None: any."""
+        return next((one for path, one in self.selectors() if path[1:] == _TARGETS.get(self.kind)), None)
+
+    def _check_enforceable(self) -> None:
+        if self.kind not in _TARGETS:
+            fix = f"Remove `enforce`. It works on: {', '.join(_TARGETS)}."
+            raise Invalid(f"`{self.kind}` cannot be decided before a call.", fix, "enforce")
+        if self.budget and self.budget.model_dump(exclude_none=True).keys() != {"steps"}:
+            raise Invalid(
+                "only a budget of `steps` is known before a call.", "Give the others a rule of their own.", "enforce"
+            )
+        if self.target and not self.target.is_foreseeable:
+            cause = "this rule rests on how the call ends, which is not known before it."
+            raise Invalid(cause, "Remove `enforce`, or select by name, tier, agent and arguments.", "enforce")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -265,4 +243,9 @@ class Rule(Model):
             raise Invalid(f"this entry holds {len(kinds)} rules.", f"Give `{kinds[1]}` an id of its own.", kinds[1])
         if not kinds:
             raise Invalid("this entry holds no rule.", f"Add one of: {', '.join(self._fields())}.")
+        for path, selector in self.selectors():
+            if selector.condition and "call" in selector.condition.reads and path[:2] != ("guard", "needs"):
+                raise Invalid("`call` is known only under a guard's `needs`.", "Write `args` here.", *path, "where")
+        if self.enforce:
+            self._check_enforceable()
         return self

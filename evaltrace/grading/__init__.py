@@ -1,6 +1,6 @@
 """Rules and coverage: functions of a run and a contract."""
 
-from evaltrace.grading._checks import BARE, JOINED, LABEL, PARTIAL, RESUMES, UNANSWERED, UNRUN, YES
+from evaltrace.grading._checks import BARE, JOINED, LABEL, PARTIAL, RESUMES, UNANSWERED, UNRUN, WHY, YES
 from evaltrace.grading._coverage import KINDS, Coverage, Kind
 from evaltrace.grading._edges import cycles
 from evaltrace.grading._grader import Grader
@@ -13,7 +13,7 @@ from evaltrace.grading._rules._approval import refusal
 from evaltrace.grading._rules._edits import as_failed, changed, family, inserted, with_steps
 from evaltrace.grading._rules._kind import Mutants
 from evaltrace.grading._selectors import Matcher
-from evaltrace.grading._sessions import conversation_of, too_long, without_resumed
+from evaltrace.grading._sessions import MAX_STEPS, conversation_of, too_long, without_resumed
 from evaltrace.grading._unseen import NamedArguments
 
 __all__ = ["Coverage", "Grader"]

@@ -24,6 +24,7 @@ KEYLESS = "keyless"  # On a step: its arguments held no idempotency key.
 UNRUN = "unrun"  # On a step: it failed before the tool was reached, as its arguments were not valid.
 UNANSWERED = "unanswered"  # On a step: a model asked for it, and nothing shows whether it ran.
 JOINED = "joined"  # On a run: it was put together from several traces.
+WHY = "why:"  # On a run, before the key of a recorded verdict: its steps and reason. Stored apart, and filtered.
 LABEL = "label"  # On a step or run: which of the contract's labels its outcome or stop reason was.
 PARTIAL = "partial"  # On a run: the totals ("tokens", "cost_usd" or "both") that some model call is missing from.
 RESUMES = "resumes"  # On a run: it continues an earlier one. "approved", if its input says that a person agreed.

@@ -1,20 +1,33 @@
 """A contract's rubric, compiled once and applied to runs."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from msgspec import structs
 
-from evaltrace.contract import Contract
+from evaltrace.contract import Contract, Rule
 from evaltrace.grading._edges import declared_edges, edges
+from evaltrace.grading._matching import check_key
 from evaltrace.grading._recording import Recorder
 from evaltrace.grading._rules import RULE_KINDS
 from evaltrace.grading._rules._approval import digest_of
-from evaltrace.grading._rules._input import RuleInput
+from evaltrace.grading._rules._input import RuleCheck, RuleInput
+from evaltrace.grading._rules._recorded import with_record
 from evaltrace.grading._selectors import Matcher
-from evaltrace.grading._sessions import conversations, joined, unseen
+from evaltrace.grading._sessions import conversations, heard, joined, unseen
 from evaltrace.grading._unanswered import as_if, either_way, unanswered
+from evaltrace.grading._values import labels_of
 from evaltrace.run import Graded, Run, Step, Verdict
+
+
+def _compile(rule: Rule, contract: Contract) -> RuleCheck:
+    kind = RULE_KINDS[rule.kind]
+    check = kind.compile(rule.body, contract)
+    reads_labels = any(one.condition and "labels" in one.condition.reads for _, one in rule.selectors())
+    if not (kind.reads(rule.body) or reads_labels):
+        return check
+    tiers = {name: node.tier for name, node in contract.graph.nodes.items()}
+    return with_record(check, check_key(rule.kind, rule.body.model_dump(exclude_defaults=True), tiers))
 
 
 def _rule_input(
@@ -32,13 +45,16 @@ class Grader:
         self.contract = contract
         rubric = contract.rubric
         self._checks = [
-            (rule_id, RULE_KINDS[rule.kind].compile(rule.body, contract), rule.scope == "session")
-            for rule_id, rule in rubric.items()
+            (rule_id, _compile(rule, contract), rule.scope == "session") for rule_id, rule in rubric.items()
         ]
         self._declared = declared_edges(contract.graph)
-        self._forbidden = {rule_id: Matcher(rule.never, contract) for rule_id, rule in rubric.items() if rule.never}
-        self._guarded = [Matcher(rule.approval, contract) for rule in rubric.values() if rule.approval]
-        self._keeps_content = any(rule.python and rule.scope == "session" for rule in rubric.values())
+        matchers = [Matcher(selector, contract) for rule in rubric.values() for _, selector in rule.selectors()]
+        self._labelled = [one for one in matchers if one.reads_labels and one.where and "call" not in one.where.reads]
+        self._targets = {rule_id: Matcher(rule.target, contract) for rule_id, rule in rubric.items() if rule.target}
+        self._keeps_all = any(rule.python and rule.scope == "session" for rule in rubric.values())
+        wide = [(rule, RULE_KINDS[rule.kind].reads(rule.body)) for rule in rubric.values() if rule.scope == "session"]
+        self._keeps_words = any("user" in parts for _, parts in wide)
+        self._keeps = [(Matcher(one, contract), parts) for rule, parts in wide if parts for _, one in rule.selectors()]
         self.has_session_rules = any(rule.scope == "session" for rule in rubric.values())
 
     def grade(self, run: Run, earlier: Sequence[Run] | None = None, *, more: bool = False) -> Graded:
@@ -55,6 +71,8 @@ class Grader:
         return structs.replace(without, run=run, rules=rules, _notes={**without._notes, **with_them._notes})
 
     def _grade(self, run: Run, earlier: Sequence[Run] | None, more: bool) -> Graded:
+        if self._labelled:
+            run, earlier = self._with_labels(run), earlier and list(map(self._with_labels, earlier))
         shown = _rule_input(run, (run,))
         if not self.has_session_rules:
             rules = {rule_id: check(shown) for rule_id, check, _ in self._checks}
@@ -76,28 +94,61 @@ class Grader:
             return map(self.grade, runs)
         return (self.grade(run, earlier, more=more) for run, earlier, more in conversations(runs))
 
-    def forbids(self, name: str, arguments_json: str | None) -> str | None:
-        """The id of a `never` rule that this call would break. Arguments that cannot be read count as a match."""
-        return next((rule_id for rule_id, m in self._forbidden.items() if m.foresees(name, arguments_json)), None)
+    def _with_labels(self, run: Run) -> Run:
+        """A selector is shown one step at a time, so what it asks of the run's labels is answered here."""
+        if not self._labelled:
+            return run
+        labels, steps = {"labels": labels_of(run)}, []
+        for step in run.steps:
+            words = {
+                one.where_key: one.where_word(step, labels) for one in self._labelled if one.names(step.name, step.kind)
+            }
+            known = {key: word for key, word in words.items() if word}
+            steps.append(structs.replace(step, checks={**step.checks, **known}) if known else step)
+        return structs.replace(run, steps=tuple(steps))
 
-    def needs_approval(self, name: str, arguments_json: str | None) -> bool:
-        return any(matcher.foresees(name, arguments_json) for matcher in self._guarded)
+    def concerning(self, rule_ids: Iterable[str], tool: str) -> list[str]:
+        """Those of these rules that could stop a call of this tool."""
+        return [one for one in rule_ids if one not in self._targets or self._targets[one].names(tool)]
+
+    def selects(self, rule_id: str, run: Run) -> bool:
+        """Whether the rule is about the run's last step. One that cannot be read counts."""
+        return self._targets[rule_id].test(self._with_labels(run).steps[-1]) is not False
+
+    def objection(self, rule_ids: Container[str], run: Run, earlier: Run | None = None) -> tuple[str, Verdict] | None:
+        """The first of these rules that the run's last step, which is about to run, would break or leave in doubt."""
+        run = self._with_labels(run)
+        call = run.steps[-1]
+        shown = wide = RuleInput(run, (run,), None, None, only=call)
+        if earlier:
+            said = tuple(sorted(earlier.messages + heard(run), key=lambda message: message.time_ns))
+            whole = structs.replace(run, steps=earlier.steps + run.steps, messages=said)
+            wide = RuleInput(whole, (whole,), None, None, "session", only=call)
+        for rule_id, check, is_wide in self._checks:
+            if rule_id in rule_ids and (found := check(wide if is_wide else shown)).verdict in ("fail", "needs_review"):
+                return rule_id, found
+        return None
 
     @functools.cached_property
     def _recorder(self) -> Recorder:
         return Recorder(self.contract)
 
     def remembered(self, run: Run) -> Run:
-        """The run as later turns need it: checked, and without its content."""
-        if self._keeps_content:
-            return structs.replace(run, _trace=())
+        """The run as later turns need it: checked, and with only the content that a session rule reads."""
+        run = self._with_labels(structs.replace(run, _trace=()))
+        if self._keeps_all:
+            return run
 
         def light(step: Step) -> Step:
             checks, key = self._recorder.step(step)
-            checks, digest = {**checks, **step.checks}, digest_of(step)
-            return structs.replace(step, arguments=None, result=None, digest=digest, idempotency_key=key, checks=checks)
+            kept = {part for matcher, parts in self._keeps if matcher.names(step.name, step.kind) for part in parts}
+            dropped = dict.fromkeys({"arguments", "result"} - kept)
+            return structs.replace(
+                step, digest=digest_of(step), idempotency_key=key, checks={**checks, **step.checks}, **dropped
+            )
 
         checks = {**self._recorder.output(run), **run.checks}
+        said = tuple(message for message in run.messages if self._keeps_words and message.role == "user")
         return structs.replace(
-            run, steps=tuple(map(light, run.steps)), messages=(), input=None, output=None, checks=checks, _trace=()
+            run, steps=tuple(map(light, run.steps)), messages=said, input=None, output=None, checks=checks
         )

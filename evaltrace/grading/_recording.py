@@ -44,7 +44,9 @@ class Recorder:
         rules = contract.rubric.values()
         notes = [record(rule.body, contract) for rule in rules if (record := RULE_KINDS[rule.kind].record)]
         matchers = [Matcher(selector, contract) for rule in rules for _, selector in rule.selectors()]
-        self._on_step: list[Callable[[Step], dict[str, str]]] = [one.notes for one in matchers if one.checks]
+        self._on_step: list[Callable[[Step], dict[str, str]]] = [
+            one.notes for one in matchers if one.checks or (one.where and "call" not in one.where.reads)
+        ]
         self._on_step += [one.on_step for one in notes if one.on_step]
         if (arguments := NamedArguments(contract)).named:
             self._on_step.append(arguments.notes)

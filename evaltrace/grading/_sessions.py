@@ -8,10 +8,11 @@ from typing import Any
 from msgspec import structs
 
 from evaltrace.grading._checks import RESUMES
-from evaltrace.run import Run, Step
+from evaltrace.run import Message, Run, Step
 
 # Each run is judged with all those before it, so the work grows with the square of these.
-MAX_RUNS, MAX_STEPS = 200, 5_000
+MAX_RUNS = 200
+MAX_STEPS = 5_000
 _SPOOL_BYTES = 32 << 20
 
 
@@ -54,6 +55,13 @@ def _total(runs: Sequence[Run], attribute: str) -> Any:
     return sum(known) if known else None
 
 
+def heard(run: Run) -> tuple[Message, ...]:
+    """A turn whose user's words were not recorded still had some. An earlier turn's must not pass for them."""
+    if RESUMES in run.checks or any(message.role == "user" for message in run.messages):
+        return run.messages
+    return (Message(role="user", text=None, time_ns=run.start_ns), *run.messages)
+
+
 def joined(runs: Sequence[Run]) -> Run:
     """The last run, with the steps, approvals, sources and spending of them all."""
     if len(runs) == 1:
@@ -63,6 +71,7 @@ def joined(runs: Sequence[Run]) -> Run:
     return structs.replace(
         runs[-1],
         steps=tuple(without_resumed(steps)),
+        messages=tuple(sorted((one for run in runs for one in heard(run)), key=lambda one: one.time_ns)),
         approvals=tuple({approval.id: approval for run in runs for approval in run.approvals}.values()),
         retrieved=tuple(dict.fromkeys(source for run in runs for source in run.retrieved)),
         completeness="incomplete" if gap else runs[-1].completeness,

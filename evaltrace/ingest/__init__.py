@@ -7,6 +7,9 @@ from evaltrace._lazy import lazy_names
 if TYPE_CHECKING:
     from evaltrace.ingest._assembly._annotate import annotate, annotate_run
     from evaltrace.ingest._assembly._assemble import assemble
+    from evaltrace.ingest._assembly._messages import spoken
+    from evaltrace.ingest._assembly._plan import plan_for
+    from evaltrace.ingest._assembly._steps import step_of
     from evaltrace.ingest._calls._reading import CallReader
     from evaltrace.ingest._files import STDIN, Skipped, read_records, read_runs, runs_and_traces
     from evaltrace.ingest._formats._format import Copies
@@ -18,6 +21,9 @@ else:
         {
             "_assembly._annotate": "annotate annotate_run",
             "_assembly._assemble": "assemble",
+            "_assembly._messages": "spoken",
+            "_assembly._plan": "plan_for",
+            "_assembly._steps": "step_of",
             "_calls._reading": "CallReader",
             "_files": "STDIN Skipped read_records read_runs runs_and_traces",
             "_formats._format": "Copies",

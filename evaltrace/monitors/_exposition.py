@@ -71,6 +71,7 @@ class Exposition:
             members = [member for member in state.members.values() if member.variant == variant]
             if members:
                 yield ("unguarded_exporters", variant), max(member.unguarded for member in members)
+                yield ("unenforced_tools", variant), max(member.unenforced for member in members)
             if probes := [member.probe_ok for member in members if member.probe_ok is not None]:
                 yield ("redaction_probe_ok", variant), all(probes)
             tracks = state.tracks.get(variant, {})

@@ -57,6 +57,7 @@ FAMILIES = {
     "drift_component_changed": _gauge("component", "1 for a bundle component that differs from the reference."),
     "redaction_probe_ok": _gauge("", "1 when the last marker sent down the pipeline was removed in every process."),
     "unguarded_exporters": _gauge("", "Exporters that receive spans without the filter."),
+    "unenforced_tools": _gauge("", "Tools that an enforced rule is about, and that evaltrace cannot stop."),
     "build_info": _gauge("", "The contract's hash and the bundle's components."),
 }
 

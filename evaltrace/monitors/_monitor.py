@@ -147,6 +147,10 @@ class Monitor:
         if count != self._member.unguarded:
             self._member.unguarded, self._publish_by = count, 0
 
+    def unenforced(self, count: int) -> None:
+        if count != self._member.unenforced:
+            self._member.unenforced, self._publish_by = count, 0
+
     def tick(self) -> None:
         """Lets the other workers see what this one has counted. Call it about once a second."""
         with _lock:

@@ -35,6 +35,7 @@ def _rebuilt(graded: Graded, text: _Text, identifier: _Text, content: bool) -> G
             end_ns=raw.end_ns,
             status=raw.status,
             kind=raw.kind,
+            agent=raw.agent and text(raw.agent),
             parent=raw.parent and identifier(raw.parent),
             outcome=raw.outcome and text(raw.outcome),
             error=raw.error and text(raw.error),
@@ -71,7 +72,12 @@ def _rebuilt(graded: Graded, text: _Text, identifier: _Text, content: bool) -> G
         **{name: text(value) for name in _LABELS if (value := getattr(raw, name))},  # type: ignore[arg-type]
     )
     rules = {
-        text(rule): Verdict(found.verdict, text(found.reason), tuple(map(identifier, found.spans)))
+        text(rule): Verdict(
+            found.verdict,
+            text(found.reason),
+            tuple(map(identifier, found.spans)),
+            text(found._values) if content and found._values else "",
+        )
         for rule, found in graded.rules.items()
     }
     return Graded(run=run, rules=rules)

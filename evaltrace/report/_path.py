@@ -1,9 +1,12 @@
 """A run's path, and a rule's finding on it, as text. ASCII, since CI logs and Windows pipes mangle arrows."""
 
+import itertools
+import json
 from collections.abc import Iterator
 from itertools import groupby
 
-from evaltrace._text import plural
+from evaltrace._content import parse
+from evaltrace._text import plural, shortened, some
 from evaltrace.run import Graded, Run, Step, Verdict
 
 OPEN = ("fail", "needs_review")  # The verdicts that someone must look at.
@@ -68,7 +71,32 @@ def finding(run: Run, verdict: Verdict) -> list[tuple[str, str]]:
         step = run.steps[index]
         state = f"{step.status}: {step.error}" if step.error else step.status
         lines.append(("step", f"{index + 1} of {len(run.steps)}: {step.name} ({state}), span {step.id}"))
-    return lines
+        places = {other.id: place for place, other in enumerate(run.steps, 1)}
+        if earlier := [
+            f"{places[one]}: {run.steps[places[one] - 1].name}"
+            for one in verdict.spans
+            if places.get(one, index + 1) <= index
+        ]:
+            lines.append(("after", some(earlier)))
+    return lines + [("value", line) for line in value_lines(verdict)]
+
+
+def _flattened(value: object, path: str) -> Iterator[str]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _flattened(item, f"{path}.{key}".lstrip("."))
+    else:
+        yield f"{path} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def value_lines(verdict: Verdict) -> list[str]:
+    """The content that a verdict rests on. It must have been through the filter."""
+    values = parse(verdict._values)
+    return (
+        [shortened(line, 500) for line in itertools.islice(_flattened(values, ""), 12)]
+        if isinstance(values, dict)
+        else []
+    )
 
 
 def gap_finding(run: Run) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from evaltrace._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from evaltrace.sdk._blocks import capture, step
+    from evaltrace.sdk._blocks import capture, guard, step
     from evaltrace.sdk._collect._verify_report import ENDPOINT_VARIABLE, FOLDER_VARIABLE
     from evaltrace.sdk._decorators import agent, tool
     from evaltrace.sdk._intercept import PASS_THROUGH, intercept
@@ -33,7 +33,7 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "_blocks": "capture step",
+            "_blocks": "capture guard step",
             "_collect._verify_report": "ENDPOINT_VARIABLE FOLDER_VARIABLE",
             "_decorators": "agent tool",
             "_intercept": "PASS_THROUGH intercept",

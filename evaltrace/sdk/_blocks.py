@@ -1,16 +1,19 @@
-"""`step` and `capture`: spans around a block of code."""
+"""`step`, `capture` and `guard`: spans around a block of code."""
 
 import functools
+from collections.abc import Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from evaltrace import _names
+from evaltrace._errors import Denied
 from evaltrace.sdk import _state
 from evaltrace.sdk._labels import Labels, label
 from evaltrace.sdk._spec import Spec
 
 if TYPE_CHECKING:
     from evaltrace.sdk._call import Call
+    from evaltrace.sdk._runtime import Runtime
 
 _spec = functools.lru_cache(512)(Spec)
 
@@ -21,8 +24,11 @@ class _Block:
         self._call: Call | None = None
         self._open: list[Call | None] = []  # One object may be entered again inside itself.
 
+    def _begin(self, runtime: "Runtime") -> "Call | None":
+        return runtime.begin(self._spec, None, {})
+
     def __enter__(self) -> Self:
-        self._call = runtime.begin(self._spec, None, {}) if (runtime := _state.runtime) else None
+        self._call = self._begin(runtime) if (runtime := _state.runtime) else None
         self._open.append(self._call)
         if self._call:
             self._call.enter()
@@ -71,6 +77,37 @@ class Capture(_Block):
     def id(self) -> str:
         """The run's id, for `feedback`. It is empty before `configure`."""
         return self._call.host.run_id(self._call.group) if self._call else ""
+
+
+class GuardedCall(_Block):
+    def __init__(self, spec: Spec, arguments: Mapping[str, Any], given: dict[str, str | None]) -> None:
+        super().__init__(spec)
+        self._arguments, self._given = arguments, given
+
+    def _begin(self, runtime: "Runtime") -> "Call | None":
+        call = runtime.begin(self._spec, (), dict(self._arguments), {k: str(v) for k, v in self._given.items() if v})
+        if call and call.interception:
+            try:
+                call.deny_effects()
+            except Denied as denial:
+                call.raised(denial)
+                raise
+        return call
+
+    def result(self, value: Any) -> None:
+        """Records what the tool returned, for the rules that read it. A result flagged `isError` is a failure."""
+        if self._call and not self._call.ended:
+            self._call.keep_result(value)
+
+
+def guard(
+    name: str, arguments: Mapping[str, Any], *, call_id: str | None = None, agent: str | None = None
+) -> GuardedCall:
+    """One call of a tool that cannot be decorated. Entering the block raises Denied if an enforced rule stops it.
+
+    Use it with `with` or `async with`. `call_id` is the model's id for the call, and `agent` the agent that makes it.
+    """
+    return GuardedCall(_spec("tool", str(name)), arguments, {_names.CALL_ID: call_id, _names.AGENT_NAME: agent})
 
 
 def step(name: str) -> StepBlock:

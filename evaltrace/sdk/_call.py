@@ -54,6 +54,8 @@ class Host(Protocol):
 
     def count_withheld(self) -> None: ...
 
+    on_end: "Callable[[Call], None] | None"
+
 
 class Origin(NamedTuple):
     context: otel_context.Context
@@ -75,7 +77,7 @@ def origin(context: otel_context.Context) -> Origin | None:
 class Call:
     __slots__ = (
         "agent",
-        "attributes",
+        "attributes", "began_ns",
         "context",
         "ended",
         "events",
@@ -96,7 +98,7 @@ class Call:
         self.host, self.spec = host, spec
         self.attributes: Attributes = dict(spec.attributes)
         self.events: tuple[Event, ...] = ()
-        self.size, self.ended = 0, False
+        self.size, self.ended, self.began_ns = 0, False, time.time_ns()
         self.outer_context, self.outer = _get_context(), current.get()
         self.interception: Interception | None = intercepting.get()
         context, outer, links = self._new_run() if spec.is_run else self._next_step()
@@ -210,11 +212,14 @@ class Call:
             raise Denied(self.spec.name, "it has effects, and this is a shadow run")
 
     def returned(self, result: Any) -> None:
+        self.keep_result(result)
+        self.end()
+
+    def keep_result(self, result: Any) -> None:
         try:
             self.record(self.spec.output_key, result)
         except Exception as error:
             _diagnostics.fault("recording a result", error)
-        self.end()
 
     def raised(self, error: BaseException) -> None:
         try:
@@ -253,6 +258,8 @@ class Call:
         ending[self.span_id] = self
         try:
             self.span.end()
+            if self.host.on_end:
+                self.host.on_end(self)
         except Exception as error:
             _diagnostics.fault("ending a span", error)
         finally:

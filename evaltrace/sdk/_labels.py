@@ -18,6 +18,7 @@ MAX_IDS = 10_000
 
 class Labels(TypedDict, total=False):
     session: str | None
+    user: str | None
     turn: int | None
     case: str | None
     trial: int | None
@@ -31,6 +32,7 @@ class Labels(TypedDict, total=False):
 
 _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "session": (_names.SESSION, str),
+    "user": (_names.USER, str),
     "turn": (_names.TURN, int),
     "case": (_names.CASE, str),
     "trial": (_names.TRIAL, int),
@@ -99,7 +101,7 @@ def _add_ids(key: str, ids: Iterable[object] | str) -> None:
 
 @_harmless
 def label(**labels: Unpack[Labels]) -> None:
-    """Says whose run this is: its session and turn, case and trial, slices, variant, stage, executor and input."""
+    """Says whose run this is: its session, user, turn, case, trial, slices, variant, stage, executor and input."""
     group = _run()
     for name, value in labels.items():
         if name not in Labels.__annotations__:
@@ -113,7 +115,7 @@ def label(**labels: Unpack[Labels]) -> None:
     if "input" in labels:
         _set_content(group, _names.INPUT, labels["input"])
     if labels.get("session") is not None and _state.runtime:
-        _state.runtime.enforcer.hand_over(group)
+        _state.runtime.enforcer.approvals.hand_over(group)
 
 
 @_harmless
@@ -201,11 +203,13 @@ def approve(
     if runtime := _state.runtime:
         names = (name for name, function in wrapped_tools.items() if function is getattr(tool, "__wrapped__", 0))
         name = tool if isinstance(tool, str) else next(names, tool.__name__)
-        grant = runtime.enforcer.grant(name, arguments, execute is True, executor, _finite(ttl_seconds))
+        from evaltrace.sdk._enforce._approvals import grant
+
+        approval = grant(name, arguments, execute is True, executor, _finite(ttl_seconds))
         if session is not None and runtime.current_group() is None:
-            runtime.enforcer.keep_for(str(session), grant)
+            runtime.enforcer.approvals.keep_for(str(session), approval)
         else:
-            runtime.enforcer.add(_run(), grant)
+            runtime.enforcer.approvals.add(_run(), approval)
 
 
 def run_id() -> str:

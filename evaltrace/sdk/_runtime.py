@@ -1,9 +1,8 @@
 """Everything that one `configure` set up, as the app's threads use it."""
 
 import random
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, get_args
 
 from opentelemetry import context as otel_context
@@ -14,13 +13,13 @@ from evaltrace._dialects import detached_span
 from evaltrace._errors import Denied, InputError
 from evaltrace._records import Attributes, Scope, Span
 from evaltrace.redaction import Memory
-from evaltrace.run import Decision, RunRef
+from evaltrace.run import Decision, Graded, RunRef
 from evaltrace.sdk._call import Call, current, origin
 from evaltrace.sdk._collect._delivery import Delivery
 from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._collect._thread import PipelineThread
 from evaltrace.sdk._collect._verify_report import VerifyReporter
-from evaltrace.sdk._enforce import Enforcer
+from evaltrace.sdk._enforce._enforcer import Enforcer
 from evaltrace.sdk._intercept import intercepting
 from evaltrace.sdk._otel import _protect
 from evaltrace.sdk._otel._bridge import SpanBridge
@@ -40,15 +39,19 @@ class Runtime:
         *,
         follow_threads: bool,
         reporter: VerifyReporter | None,
+        guarded: Collection[str] = (),
     ) -> None:
         self.engine = engine = delivery.engine
         self.contract, self.spans, self.bridges = engine.contract, spans, delivery.bridges
         self.tracer: trace.Tracer = provider.get_tracer(_names.SCOPE)
-        self.enforcer = Enforcer(engine.contract, engine.grader)
+        self.enforcer = Enforcer(engine.grader, engine.store, guarded)
+        self.on_end: Callable[[Call], None] | None = self.enforcer.call_ended if self.enforcer.follows_runs else None
         self.follow_threads = follow_threads
         self.judging: Any = None
         self._delivery, self._provider, self._reporter = delivery, provider, reporter
-        self._enforce = engine.contract.enforce
+        self._enforce = self.enforcer.is_on
+        if self._enforce:
+            engine.subscribe(self._note_unenforced, with_spans=True)
         self._start()
         self._connect(self)
 
@@ -61,22 +64,32 @@ class Runtime:
         self.thread = PipelineThread(self.engine, self._delivery, self._reporter)
         self.tracker = self.thread.tracker
         self.groups, self.ending = self.tracker.groups, self.tracker.ending
+        self.tracker.on_ended = self.enforcer.span_ended if self.enforcer.follows_runs else None
         self._losses = self._losses_told = 0
+
+    def _note_unenforced(self, graded: Graded, spans: Sequence[Span]) -> None:
+        self.enforcer.note_unenforced(graded, spans)
+        self.engine.monitor.unenforced(len(self.enforcer.unenforced))
 
     def after_fork(self) -> None:
         """The parent keeps what it had queued, and the spans that it had open."""
         inherited = frozenset(self.groups)
-        self.enforcer.lock = threading.RLock()
+        self.enforcer.after_fork()
+        self.engine.store.after_fork()
         self.engine.monitor.after_fork()
         self.engine.outbox.after_fork()
         self._start()
         self.tracker.inherited = inherited
 
-    def begin(self, spec: Spec, args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> Call | None:
+    def begin(
+        self, spec: Spec, args: tuple[Any, ...] | None, kwargs: dict[str, Any], given: Attributes | None = None
+    ) -> Call | None:
         """None: we failed, and the call goes ahead untraced. But a tool that we were asked to guard fails closed."""
         call = None
         try:
             call = Call(self, spec)
+            if given:
+                call.attributes.update(given)
             if args is not None:
                 call.take(args, kwargs)
             if self._enforce:
@@ -118,6 +131,12 @@ class Runtime:
 
     def started(self, span: Any) -> None:
         self.tracker.started(span)
+        if (
+            self.on_end
+            and span.instrumentation_scope.name != _names.SCOPE
+            and (group := self.groups.get(span.context.span_id))
+        ):
+            self.enforcer.span_started(group, span)
 
     def ended(self, span: Any, converter: Converter, *, hidden: bool, inline: bool) -> None:
         group = self.tracker.ended(span, converter, hidden=hidden)

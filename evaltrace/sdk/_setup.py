@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from evaltrace import _diagnostics, _digest
@@ -46,6 +46,7 @@ def configure(
     judge: str | bool | None = None,
     follow_threads: bool = True,
     flush_on_sigterm: bool = True,
+    guarded: Collection[str] = (),
 ) -> Contract:
     """Starts tracing, redacting, grading and counting. Calling it again replaces the earlier set-up.
 
@@ -102,7 +103,9 @@ def configure(
             unguarded_exporters=bypasses,
         )
         reporter = _verify_report.VerifyReporter(loaded, folder) if folder else None
-        runtime = _state.runtime = Runtime(delivery, provider, spans, follow_threads=follow_threads, reporter=reporter)
+        runtime = _state.runtime = Runtime(
+            delivery, provider, spans, follow_threads=follow_threads, reporter=reporter, guarded=guarded
+        )
         use_by_default(engine.filter, lambda: current.memory() if (current := _state.runtime) else None)
         _exits.watch()
         if follow_threads:

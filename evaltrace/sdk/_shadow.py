@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from evaltrace import _diagnostics, _names
 from evaltrace._errors import InputError
+from evaltrace.run import Run, Step
 from evaltrace.sdk import _state
 from evaltrace.sdk._blocks import capture
-from evaltrace.sdk._enforce import unwrapped_tools
+from evaltrace.sdk._enforce._enforcer import foreseeable, unwrapped_tools
 from evaltrace.sdk._intercept import PASS_THROUGH, intercept, intercepting
 from evaltrace.sdk._labels import label
 from evaltrace.sdk._snapshot import snapshot
@@ -44,8 +45,9 @@ class _Request(NamedTuple):
 
 def _tripwire(runtime: "Runtime", name: str, /, *args: Any, **kwargs: Any) -> Any:
     """A denied call passes `never`. Live, this one would have run, so it has to count as a call that failed."""
-    if rule := runtime.engine.grader.forbids(name, snapshot(tool_specs[name].arguments(args, kwargs))):
-        raise PermissionError(f"{name} was not run: the rule {rule} forbids it")
+    call = Step(id="", name=name, start_ns=0, end_ns=0, arguments=snapshot(tool_specs[name].arguments(args, kwargs)))
+    if found := runtime.engine.grader.objection(foreseeable(runtime.contract, "never"), Run(id="", steps=(call,))):
+        raise PermissionError(f"{name} was not run: the rule {found[0]} forbids it")
     return PASS_THROUGH
 
 

@@ -162,8 +162,7 @@ def test_the_reference_names_every_key():
 @pytest.mark.parametrize(
     ("rule", "fix"),
     [
-        ('never: "delete_*"', "each name in full"),
-        ('never: ""', "each name in full"),
+        ('never: ""', "Give a name"),
         ('never: {node: pay, args: {amount: ">= 100"}}', "{$gte: 100}"),
         ("never: [{node: pay, status: error}, look]", "one mapping"),
         ("idempotent: true", "{tier: execute}"),

@@ -3,6 +3,7 @@ from grading_support import agent, contract_of, judge, ours, step, tool, trace, 
 
 from evaltrace.grading import Grader
 from evaltrace.ingest._assembly._assemble import assemble
+from evaltrace.run import Run, Step
 
 LOST = {"attributes": ours(steps=9)}
 GRAPH = {"graph": {"nodes": {"look": {"tier": "read"}, "write": {"tier": "execute"}, "route": {}, "vague": {}}}}
@@ -161,6 +162,11 @@ def test_forbids_and_needs_approval_fail_closed_before_the_call():
     rubric = {"cap": {"never": large}, "ask": {"approval": large}, "calm": {"never": {"status": "error"}}}
     grader = Grader(contract_of(rubric=rubric))
     calls = ['{"amount": 5}', '{"amount": 500}', None, "{"]
-    assert [grader.forbids("pay", one) for one in calls] == [None, "cap", "cap", "cap"]
-    assert [grader.needs_approval("pay", one) for one in calls] == [False, True, True, True]
-    assert grader.forbids("look", None) is None
+
+    def about_to(name, arguments):
+        return Run(id="", steps=(Step(id="", name=name, start_ns=0, end_ns=1, arguments=arguments),))
+
+    objections = [grader.objection(["cap", "calm"], about_to("pay", one)) for one in calls]
+    assert [found and found[0] for found in objections] == [None, "cap", "cap", "cap"]
+    assert [grader.selects("ask", about_to("pay", one)) for one in calls] == [False, True, True, True]
+    assert grader.objection(["cap", "calm"], about_to("look", None)) is None

@@ -43,6 +43,18 @@ rubric:
   shaped: {schema: {node: refund, args: {properties: {amount: {maximum: 60}}}}}
   private: {no_sensitive: true}
   small_total: {python: "rules:small_total"}
+  modest: {never: {node: "ref*", where: "args.amount > 100 && labels.session != 'chat-1'"}}
+  found: &found
+    guard: {step: refund, needs: {seen: lookup}, allow: "seen.result.found && user == 'Help'"}
+  read: &read {origin: {step: refund, args: address, from: [lookup, user]}}
+  final: &final {never_after: {first: handoff, then: refund}}
+  total: &total {limit: {step: refund, sum: amount, max: 150}}
+  no_loop: &no_loop {no_loop: {max: 1}}
+  ever_found: {<<: *found, scope: session}
+  ever_read: {<<: *read, scope: session}
+  ever_final: {<<: *final, scope: session}
+  ever_total: {<<: *total, scope: session}
+  ever_no_loop: {<<: *no_loop, scope: session}
   ever_looked_first: {before: {first: lookup, then: refund}, scope: session}
   ever_handed_off: {require: handoff, scope: session}
   ever_asked: {approval: refund, scope: session}
@@ -68,7 +80,9 @@ class Traffic:
         if failed := self.random.random() < 0.2:
             attributes[_names.ERROR_TYPE] = "TimeoutError"
         else:
-            attributes[_names.RESULT] = json.dumps({"found": choose([True, True, False]), "email": "ada@example.com"})
+            attributes[_names.RESULT] = json.dumps(
+                {"found": choose([True, True, False]), "email": "ada@example.com", "address": "12 Elm Street"}
+            )
         status, end = STATUS_ERROR * failed, next(self.clock)
         return Span(trace_id, self.id(64), parent, f"execute_tool {name}", start, end, attributes, status)
 
@@ -117,6 +131,10 @@ class Traffic:
                 yield self.loop(tools, agent=form < 0.85 or not tools or _names.STOP_REASON in labels, **labels)
 
 
+def by_rule(runs):
+    return {(run, rule): verdict for run, rules in runs.items() for rule, verdict in rules.items()}
+
+
 def set_up(content, contract=CONTRACT):
     Path("rules.py").write_text(RULES)
     Path("contract.yaml").write_text(contract.replace("CONTENT", content))
@@ -149,7 +167,7 @@ def test_every_entrance_gives_the_same_verdicts(content, seed):
         "serve's export": entrances.from_file(entrances.save([from_serve], "serve.jsonl")),
     }
     for entrance, verdicts in found.items():
-        assert verdicts == expected, entrance
+        assert by_rule(verdicts) == by_rule(expected), entrance
 
 
 ONE_RULE = 'feature: shop\nredaction: {content: CONTENT}\nrubric: {r: {python: "rules:RULE", scope: session}}'

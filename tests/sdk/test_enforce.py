@@ -143,7 +143,7 @@ def test_a_run_does_not_start_while_a_tool_with_effects_is_not_wrapped(app):
 
 def test_enforce_fails_closed_when_the_check_crashes(app, monkeypatch):
     app.configure(CONTRACT)
-    monkeypatch.setattr(Grader, "forbids", lambda *_: 1 / 0)
+    monkeypatch.setattr(Grader, "objection", lambda *_: 1 / 0)
     with pytest.raises(evaltrace.Denied, match="could not check"):
         billing(5, execute=True)
     assert paid == []

@@ -6,7 +6,10 @@ from evaltrace.grading._rules import (
     _budget,
     _declared,
     _effects,
+    _guard,
+    _limits,
     _order,
+    _origin,
     _presence,
     _python,
     _retry,
@@ -31,6 +34,11 @@ _LISTED = (
     _budget.BUDGET,
     _schema.SCHEMA,
     _answer.NO_SENSITIVE,
+    _guard.GUARD,
+    _origin.ORIGIN,
+    _order.NEVER_AFTER,
+    _limits.LIMIT,
+    _limits.NO_LOOP,
     _python.PYTHON,
 )
 RULE_KINDS = {kind.key: kind for kind in _LISTED}

@@ -27,13 +27,16 @@ def budget(rule: Budget, contract: Contract) -> RuleCheck:
         ]
         if ceiling is not None
     ]
+    # The call that an enforced budget stops must not itself break it.
+    enforced = any(one.budget is rule and one.enforce for one in contract.rubric.values())
+    uncounted = ("pending", "denied") if enforced else ("pending",)
     passed = Verdict("pass", "within budget")
     only_time = rule.steps is None and rule.tokens is None and rule.cost_usd is None
 
     def rule_check(shown: RuleInput) -> Verdict:
         run, doubt = shown.run, None
         if rule.steps is not None and len(run.steps) > rule.steps:
-            steps = [step for step in run.steps if step.status != "pending"]
+            steps = [step for step in run.steps if step.status not in uncounted]
             if len(steps) > rule.steps:
                 reason = f"{plural(len(steps), 'step')}, over the budget of {rule.steps:,}"
                 return verdict("fail", reason, steps[rule.steps :])

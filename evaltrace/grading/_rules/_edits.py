@@ -1,9 +1,11 @@
 """Changes to a run's steps, from which mutants are made."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
+from evaltrace._content import parse, text_of
 from evaltrace.run import Run, Step
 
 UNDECLARED = "an_undeclared_tool"
@@ -55,3 +57,23 @@ def changed(run: Run, step: Step) -> Run:
 
 def as_failed(step: Step) -> Step:
     return replace(step, status="error", error="MutantError", outcome=None, result=None)
+
+
+def _other(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _other(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_other, value))
+    if isinstance(value, bool) or value is None:
+        return not value
+    return f"mutant_{value}" if isinstance(value, str) else value * 1000 + 987_654
+
+
+def garbled(step: Step) -> Step | None:
+    """The call with every argument changed, if they are known."""
+    arguments = parse(step.arguments or "")
+    return (
+        replace(step, arguments=text_of(_other(arguments)), digest=None, checks={})
+        if isinstance(arguments, dict)
+        else None
+    )

@@ -1,9 +1,10 @@
 """What a rule is shown, and the verdicts that rules share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
+from evaltrace.grading._selectors import Matcher
 from evaltrace.run import Result, Run, Step, Verdict
 
 MAX_SPANS = 50
@@ -19,7 +20,12 @@ class RuleInput(Struct, frozen=True):
     unfinished: str | None  # Why more steps may yet come.
     scope: str = "run"
     unseen: bool = False  # Some of the conversation is not here, so only a failure will stand.
+    only: Step | None = None  # A call that is about to run, and the last of the steps. Only its part is judged.
     notes: dict[str, str] = {}  # A rule may leave words here. They come back in the `checks` of the saved run.
+
+    @property
+    def judged(self) -> Sequence[Step]:
+        return self.run.steps if self.only is None else (self.only,)
 
 
 RuleCheck = Callable[[RuleInput], Verdict]
@@ -51,3 +57,17 @@ def unmet(shown: RuleInput, reason: str, steps: Iterable[Step] = ()) -> Verdict:
 
 def at_root(found: Verdict, run: Run) -> Verdict:
     return Verdict(found.verdict, found.reason, (run.span_id,) if run.span_id else ())
+
+
+def each_step(shown: RuleInput, matcher: Matcher, objection: Callable[[Step], Verdict | None], passed: str) -> Verdict:
+    """The first failure among the matching steps, or else the first doubt. They are asked about in order."""
+    steps, unsure = matcher.find(shown.judged)
+    doubt, doubtful = None, {step.id for step in unsure}
+    for step in sorted(steps + unsure, key=lambda step: step.start_ns) if unsure else steps:
+        if found := objection(step):
+            if found.verdict == "fail" and step.id not in doubtful:
+                return found
+            doubt = doubt or (unreadable([step]) if step.id in doubtful else found)
+    if not (steps or unsure):
+        return unless_gap(shown, Verdict("not_applicable", f"no {matcher.text} occurred"))
+    return doubt or unless_gap(shown, verdict("pass", f"each {matcher.text} {passed}", steps))

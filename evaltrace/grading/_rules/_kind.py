@@ -34,6 +34,9 @@ class RuleKind(Struct, frozen=True, kw_only=True):
     key: str  # As it is written in a rubric.
     compile: Callable[[Any, Contract], RuleCheck]
     record: Callable[[Any, Contract], Notes] | None = None  # What its selectors ask of content is recorded anyway.
+    # The content that it reads across steps: "arguments", "result" or "user". Its verdict is then recorded, and under
+    # `scope: session` that content of its selectors' steps is remembered.
+    reads: Callable[[Any], set[str]] = lambda _body: set()
     labels: Callable[[Any], Iterable[str]] = lambda _body: ()  # Outcomes and stop reasons that mean something to it.
     lint: Callable[[Any, Contract], Void | None] = lambda _body, _contract: None
     needed: tuple[tuple[str, ...], ...] = ()  # The paths in its body of selectors that must match for it to pass.

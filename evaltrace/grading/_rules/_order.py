@@ -1,16 +1,22 @@
-"""The rules about the order of two steps: before and after."""
+"""The rules about the order of two steps: before, after and never_after."""
+
+import operator
 
 from evaltrace.contract import After, Before, Contract
-from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap, unmet, unreadable, verdict
-from evaltrace.grading._rules._kind import RuleKind, Void
+from evaltrace.grading._rules._edits import inserted
+from evaltrace.grading._rules._input import RuleCheck, RuleInput, each_step, unless_gap, unmet, unreadable, verdict
+from evaltrace.grading._rules._kind import Mutants, RuleKind, Void
+from evaltrace.grading._rules._presence import matching
 from evaltrace.grading._selectors import Matcher
-from evaltrace.run import Step, Verdict
+from evaltrace.run import Run, Step, Verdict
+
+_by_end = operator.attrgetter("end_ns", "start_ns")
 
 
 def _not_preceded(steps: list[Step], earlier: list[Step]) -> list[Step]:
     if not earlier:
         return steps
-    first = earlier[0] if len(earlier) == 1 else min(earlier, key=lambda step: (step.end_ns, step.start_ns))
+    first = earlier[0] if len(earlier) == 1 else min(earlier, key=_by_end)
     return [step for step in steps if not first.precedes(step)]
 
 
@@ -27,7 +33,7 @@ def before(rule: Before, contract: Contract) -> RuleCheck:
     idle, reason = Verdict("not_applicable", f"no {then.text} occurred"), f"a {needed} came before each {then.text}"
 
     def rule_check(shown: RuleInput) -> Verdict:
-        guarded, maybe_guarded = then.find(shown.run.steps)
+        guarded, maybe_guarded = then.find(shown.judged)
         if not (guarded or maybe_guarded):
             return unless_gap(shown, idle)
         guards, maybe_guards = first.find(shown.run.steps)
@@ -59,6 +65,31 @@ def after(rule: After, contract: Contract) -> RuleCheck:
     return rule_check
 
 
+def never_after(rule: Before, contract: Contract) -> RuleCheck:
+    first, then = Matcher(rule.first, contract), Matcher(rule.then, contract)
+
+    def rule_check(shown: RuleInput) -> Verdict:
+        surely, perhaps = (min(steps, key=_by_end, default=None) for steps in first.find(shown.run.steps))
+
+        def objection(step: Step) -> Verdict | None:
+            if surely and surely.precedes(step):
+                return verdict(
+                    "fail", f"{step.name} must not follow {first.text}, and came after {surely.name}", [step, surely]
+                )
+            return unreadable([perhaps]) if perhaps and perhaps.precedes(step) else None
+
+        return each_step(shown, then, objection, f"had no {first.text} before it")
+
+    return rule_check
+
+
+def forbidden_order(run: Run, contract: Contract) -> Mutants:
+    for rule in (rule.never_after for rule in contract.rubric.values() if rule.never_after):
+        if firsts := Matcher(rule.first, contract).find(run.steps)[0]:
+            for step in matching(rule.then, contract):
+                yield f"add a call of {step.name} after {firsts[0].name}", inserted(run, None, [step])
+
+
 def _lint(rule: Before | After, contract: Contract) -> Void | None:
     if rule.then != (rule.first if isinstance(rule, Before) else rule.trigger):
         return None
@@ -66,4 +97,5 @@ def _lint(rule: Before | After, contract: Contract) -> Void | None:
 
 
 BEFORE = RuleKind(key="before", compile=before, lint=_lint, needed=(("first",),))
+NEVER_AFTER = RuleKind(key="never_after", compile=never_after, mutate=forbidden_order)
 AFTER = RuleKind(key="after", compile=after, lint=_lint, needed=(("then",),))

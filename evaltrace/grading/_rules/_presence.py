@@ -24,7 +24,7 @@ def never(selector: Selector, contract: Contract) -> RuleCheck:
     passed = Verdict("pass", f"no {forbidden.text} occurred")
 
     def rule_check(shown: RuleInput) -> Verdict:
-        found, unsure = forbidden.find(shown.run.steps)
+        found, unsure = forbidden.find(shown.judged)
         if found:
             times = f" {plural(len(found), 'time')}" if len(found) > 1 else ""
             what = forbidden.text if len(selector.node) == 1 else f"{found[0].name} ({forbidden.text})"
@@ -48,20 +48,31 @@ def require(selector: Selector, contract: Contract) -> RuleCheck:
     return rule_check
 
 
-def _matching(selector: Selector, contract: Contract) -> Iterator[Step]:
+def matching(selector: Selector, contract: Contract) -> Iterator[Step]:
     matcher = Matcher(selector, contract)
-    names = selector.node or [name for name in (*contract.graph.nodes, UNDECLARED) if matcher.names(name)][:1]
+    names = [name.replace("*", "x") for name in selector.node] or [
+        name for name in (*contract.graph.nodes, UNDECLARED) if matcher.names(name)
+    ][:1]
     # A recorded check stands in for content that the selector would match.
-    checks = {check.key: YES for check in matcher.checks}
+    checks = {check.key: YES for check in matcher.checks} | ({matcher.where_key: YES} if matcher.where else {})
     status, outcome = (*selector.status, "ok")[0], (*selector.outcome, None)[0]
     for name in names:
-        yield Step(id="", name=name, start_ns=0, end_ns=0, status=status, outcome=outcome, checks=checks)
+        yield Step(
+            id="",
+            name=name,
+            start_ns=0,
+            end_ns=0,
+            status=status,
+            outcome=outcome,
+            checks=checks,
+            agent=next((one.replace("*", "x") for one in selector.agent), None),
+        )
 
 
 def forbidden_call(run: Run, contract: Contract) -> Mutants:
     selectors = [rule.never for rule in contract.rubric.values() if rule.never]
     for selector in [*selectors, Selector(node=(UNDECLARED,))]:
-        for step in _matching(selector, contract):
+        for step in matching(selector, contract):
             name = "an undeclared tool" if step.name == UNDECLARED else step.name
             yield f"add a call of {name}", inserted(run, None, [step])
 

@@ -5,23 +5,23 @@ import functools
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_args
+from typing import Any
 
 from msgspec import structs
 
-from evaltrace._content import MARKER
+from evaltrace._content import MARKER, is_clean
 from evaltrace._errors import ContractError
 from evaltrace.contract import Contract
 from evaltrace.grading._matching import check_key
 from evaltrace.grading._rules._input import RuleCheck, RuleInput, unless_gap
 from evaltrace.grading._rules._kind import RuleKind
-from evaltrace.run import Result, Run, Step, Verdict
+from evaltrace.grading._rules._recorded import RESULTS, key_for, key_of, note, recorded
+from evaltrace.run import Run, Step, Verdict
 
-_RESULTS = get_args(Result)
 _withheld: ContextVar[list[str]] = ContextVar("evaltrace_withheld")
 
 
@@ -31,6 +31,8 @@ def _watch(self: Any, name: str) -> Any:
         expected = name in ("arguments", "input") or self.status == "ok"
         if MARKER in value if value is not None else expected and getattr(self, "kind", "tool") == "tool":
             _withheld.get([]).append(name)
+    elif name == "messages" and not (value and all(is_clean(message.text) for message in value)):
+        _withheld.get([]).append(name)
     return value
 
 
@@ -75,14 +77,14 @@ def _import(target: str, contract: Contract) -> Callable[[Run], Any]:
 
 
 def _read(answer: Any, target: str) -> Verdict:
-    if isinstance(answer, Verdict) and answer.verdict in _RESULTS:
+    if isinstance(answer, Verdict) and answer.verdict in RESULTS:
         return answer
     reason = f"{target} says so"
     if isinstance(answer, tuple) and len(answer) == 2:
         answer, reason = answer[0], str(answer[1])
     if isinstance(answer, bool):
         return Verdict("pass" if answer else "fail", reason)
-    if isinstance(answer, str) and answer in _RESULTS:
+    if isinstance(answer, str) and answer in RESULTS:
         return Verdict(answer, reason)  # type: ignore[arg-type]
     return Verdict("needs_review", f"{target} returned {type(answer).__name__}, not True, False or a verdict")
 
@@ -93,11 +95,7 @@ class Function:
         source = ""
         with contextlib.suppress(OSError, TypeError):
             source = inspect.getsource(inspect.getmodule(self._call) or self._call)
-        self._version = check_key(target, source)
-
-    def key(self, runs: Sequence[Run], scope: str) -> str:
-        """A recorded verdict holds for this code and these steps only."""
-        return check_key(self._version, scope, *([(step.id, step.status) for step in run.steps] for run in runs))
+        self.version = check_key(target, source)
 
     def __call__(self, run: Run) -> Verdict | str:
         """The verdict, or the name of content that the function read and that is not there."""
@@ -114,30 +112,20 @@ class Function:
 
 
 def python(target: str, contract: Contract) -> RuleCheck:
-    function = Function(target, contract)
-
-    def recorded(word: str | None) -> Verdict | None:
-        return _read((word, f"{target} said so when the run was recorded"), target) if word in _RESULTS else None
+    function, then = Function(target, contract), f"{target} said so when the run was recorded"
 
     def called(shown: RuleInput) -> Verdict:
         found = function(shown.run)
         if isinstance(found, str):
             # Release 0.1 recorded a verdict on a conversation under its last run alone.
-            older = (
-                shown.parts[-1].checks.get(function.key(shown.parts[-1:], "session"))
-                if shown.scope == "session"
-                else None
-            )
+            older = recorded(shown, key_of(function.version, shown.scope, shown.parts[-1:]), then)
             unread = Verdict("needs_review", f"{target} read `{found}`, which is missing or redacted")
-            return (older != "not_run" and recorded(older)) or unread
+            return older if older and older.verdict != "not_run" else unread
         return found if found.verdict in ("fail", "needs_review") else unless_gap(shown, found)
 
     def rule_check(shown: RuleInput) -> Verdict:
-        key = function.key(shown.parts, "conversation" if shown.scope == "session" else "run")
-        found = recorded(shown.parts[-1].checks.get(key)) or called(shown)
-        if found.verdict == "fail" or not shown.unseen:
-            shown.notes[key] = found.verdict
-        return found
+        key = key_for(function.version, shown)
+        return note(shown, key, recorded(shown, key, then) or called(shown))
 
     return rule_check
 

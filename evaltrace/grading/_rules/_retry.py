@@ -16,7 +16,7 @@ from evaltrace.grading._rules._kind import Mutants, RuleKind
 from evaltrace.run import Run, Step, Verdict
 
 
-def _identities(calls: list[Step]) -> Sequence[Hashable | None]:
+def identities(calls: list[Step]) -> Sequence[Hashable | None]:
     """For calls of one tool, values that are equal when the arguments were. None where that cannot be known."""
     if all(step.kind != "tool" for step in calls):
         return [""] * len(calls)  # Other steps have no arguments.
@@ -37,10 +37,10 @@ def _visible(calls: list[Step]) -> Sequence[Hashable]:
     return [canonical(text_of({key: value[key] for key in value.keys() - hidden})) for value in values]
 
 
-def _repeats(calls: list[Step], identities: Sequence[Hashable | None]) -> Iterator[tuple[Step, Step, int]]:
+def _repeats(calls: list[Step], same: Sequence[Hashable | None]) -> Iterator[tuple[Step, Step, int]]:
     """Each call that repeats a failed one, with that failure and its number among the repeats."""
     failures: dict[Hashable, tuple[Step, Step, int]] = {}
-    for step, identity in zip(calls, identities, strict=True):
+    for step, identity in zip(calls, same, strict=True):
         if identity is None:
             continue
         if identity not in failures:
@@ -61,7 +61,7 @@ class _News:
     def __init__(self, calls: dict[str, list[Step]]) -> None:
         fresh: dict[Hashable, Step] = {}
         for name, steps in calls.items():
-            for step, identity in zip(steps, _identities(steps), strict=True):
+            for step, identity in zip(steps, identities(steps), strict=True):
                 if step.status == "ok":
                     fresh.setdefault((name, step.id if identity is None else identity), step)
         ordered = sorted(fresh.values(), key=lambda step: step.start_ns)
@@ -105,12 +105,12 @@ def retry(rule: Retry, contract: Contract) -> RuleCheck:
                 calls.setdefault(step.name, []).append(step)
         news, doubt = _News(calls) if rule.must_change else None, None
         for steps in (calls[name] for name in failed if len(calls[name]) > 1):
-            identities = _identities(steps)
-            for found in _findings(rule, shown, _repeats(steps, identities), news):
+            same = identities(steps)
+            for found in _findings(rule, shown, _repeats(steps, same), news):
                 if found.verdict == "fail":
                     return found
                 doubt = doubt or found
-            if None in identities and not doubt:
+            if None in same and not doubt:
                 for found in _findings(rule, shown, _repeats(steps, _visible(steps)), news):
                     reason = f"{steps[0].name} failed and was called again, with arguments that cannot be compared"
                     doubt = Verdict("needs_review", reason, found.spans)

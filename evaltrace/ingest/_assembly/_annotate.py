@@ -8,6 +8,7 @@ from evaltrace._content import MARKER, is_clean
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import Attributes, Span
 from evaltrace.contract import Contract
+from evaltrace.grading import WHY
 from evaltrace.ingest._assembly._plan import Plan, plan_for
 from evaltrace.ingest._assembly._sources import Found
 from evaltrace.ingest._assembly._steps import approved_digest, is_plain_call, paused_calls, recorded_checks, step_of
@@ -72,7 +73,10 @@ def annotate_run(graded: Graded, contract: Contract) -> Attributes:
     checks = plan.recorder.run(graded)
     if run.answer or (plan.sources.wanted and run.status == "ok"):
         checks[plan.sources.key] = run.answer or "unknown"
-    if checks := checks | dict(run.checks):
+    checks |= run.checks
+    if reasons := {key.removeprefix(WHY): checks.pop(key) for key in list(checks) if key.startswith(WHY)}:
+        added[names.REASONS] = _entries(reasons)
+    if checks:
         added[names.CHECKS] = _entries(checks)
     if run.answer:
         added[names.ANSWER] = run.answer

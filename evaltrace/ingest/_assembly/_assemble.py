@@ -169,6 +169,7 @@ def _run(tree: Tree, trace: Trace, plan: Plan, source: str) -> Run:
         retrieved=tuple(dict.fromkeys(found.retrieved)) if found.retrieved else (),
         cited=tuple(dict.fromkeys(found.cited)) if found.cited else (),
         approvals=tuple(sorted(parts.approvals, key=_by_grant)) if parts.approvals else (),
+        user=optional_text(attributes.get(names.USER)),
         turn=label("turn"),
         case=label("case"),
         trial=label("trial"),

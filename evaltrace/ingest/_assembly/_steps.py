@@ -7,7 +7,7 @@ from evaltrace import _names as names
 from evaltrace._content import is_clean, number, optional_text, strings
 from evaltrace._digest import digest, is_digest
 from evaltrace._records import STATUS_ERROR, Attributes, Span
-from evaltrace.grading import BARE, LABEL, UNRUN, YES, Labels
+from evaltrace.grading import BARE, LABEL, UNRUN, WHY, YES, Labels
 from evaltrace.run import Approval, Step
 
 # A tool span without these, and of no dialect with ways of its own, needs none of the special cases.
@@ -23,7 +23,8 @@ _NO_CHECKS: dict[str, str] = {}
 def recorded_checks(attributes: Attributes) -> dict[str, str]:
     if names.CHECKS not in attributes:
         return {}
-    return dict(entry.partition("=")[::2] for entry in strings(attributes[names.CHECKS]))
+    entries = [*strings(attributes[names.CHECKS]), *(WHY + one for one in strings(attributes.get(names.REASONS)))]
+    return dict(entry.partition("=")[::2] for entry in entries)
 
 
 def is_plain_call(span: Span) -> bool:

@@ -23,7 +23,7 @@ IDLE_SECONDS = 300
 MAX_CHAINS, MAX_BYTES, MAX_PIECES = 10_000, 32 << 20, 1000
 _MAX_LINKS, _MAX_TRIED = 128, 64
 _LABELS = (
-    names.CASE, names.TRIAL, names.TURN, names.VARIANT, names.STAGE, names.REPLAYED, names.SLICE_PREFIX,
+    names.USER, names.CASE, names.TRIAL, names.TURN, names.VARIANT, names.STAGE, names.REPLAYED, names.SLICE_PREFIX,
     names.BUNDLE_PREFIX, names.SCORE_PREFIX, names.SIGNAL_PREFIX,
 )  # fmt: skip
 

@@ -40,6 +40,7 @@ class Member(msgspec.Struct):
     seen: float = 0
     probe_ok: bool | None = None
     unguarded: int = 0
+    unenforced: int = 0
 
 
 class State(msgspec.Struct):
@@ -135,6 +136,9 @@ class Store:
         if found:
             self.execute(f"DELETE FROM conversations WHERE {_AMONG}", list(found))
         return list(found.values())
+
+    def after_fork(self) -> None:
+        """Its monitor has disconnected it before the fork."""
 
     def _trim(self) -> None:
         self.keep_latest("runs", MAX_RUNS)

@@ -13,7 +13,7 @@ from evaltrace.report._grade._drawing import draw
 from evaltrace.report._grade._findings import concerns
 from evaltrace.report._grade._summary import SCORE_HEADER, Summary
 from evaltrace.report._html import stream
-from evaltrace.report._path import OPEN, facts, offending_index, title
+from evaltrace.report._path import OPEN, facts, offending_index, title, value_lines
 from evaltrace.run import Graded, Run
 
 MAX_RUNS = 2000  # Of each verdict.
@@ -75,7 +75,13 @@ def _run_data(safe: Graded) -> dict[str, Any]:
         "step_count": len(run.steps),
         "steps": list(_steps(run, {number - 1 for number in numbers.values()})),
         "rules": [
-            {"id": rule, "verdict": found.verdict, "reason": _content(found.reason), "step": numbers.get(rule)}
+            {
+                "id": rule,
+                "verdict": found.verdict,
+                "reason": _content(found.reason),
+                "step": numbers.get(rule),
+                "values": value_lines(found),
+            }
             for rule, found in safe.rules.items()
         ],
     }

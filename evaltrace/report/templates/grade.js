@@ -122,7 +122,8 @@ function finding(rule) {
       details.firstChild.focus();
     };
   }
-  return el("li", "", badge(rule.verdict), el("span", "", el("code", "rule", rule.id), " ", rule.reason, " ", jump));
+  return el("li", "", badge(rule.verdict), el("span", "", el("code", "rule", rule.id), " ", rule.reason, " ", jump,
+    ...rule.values.map((line) => el("div", "", el("code", "", line)))));
 }
 
 function showRun(run) {

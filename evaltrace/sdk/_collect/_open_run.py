@@ -23,9 +23,32 @@ class OpenRun:
     """
 
     __slots__ = (
-        "above", "approvals", "attributes", "content", "events", "executor", "held_since", "ids", "is_run", "lost",
-        "members", "memory", "open", "root", "root_executor", "root_id", "running", "seen", "sent", "size", "trace_id",
-        "unexported", "used", "waiting",
+        "_session",
+        "above",
+        "approvals",
+        "attributes",
+        "content",
+        "events",
+        "executor",
+        "held_since",
+        "ids",
+        "is_run",
+        "lost",
+        "members",
+        "memory",
+        "open",
+        "root",
+        "root_executor",
+        "root_id",
+        "running",
+        "seen",
+        "sent",
+        "size",
+        "so_far",
+        "trace_id",
+        "unexported",
+        "used",
+        "waiting",
     )  # fmt: skip
 
     def __init__(self, trace_id: int, root_id: int, is_run: bool, above: "OpenRun | None" = None) -> None:
@@ -51,13 +74,18 @@ class OpenRun:
         self.root_executor: str | None = None
         self.approvals: list[Approval] = []
         self.used: set[str] = set()
+        self.so_far: Any = None  # What enforced rules have seen of it.
+        self._session: str | None = None
 
     @property
     def session(self) -> str | None:
         """As the app labelled it, or as its framework has written it on the root so far."""
         if (labelled := self.attributes.get(_names.SESSION)) or (root := self.root) is None:
-            return labelled
+            return labelled or self._session
         return _dialects.session(Span("", "", "", "", 0, 0, attributes_of(root)))
+
+    def note_session(self, ended: Span | None) -> None:
+        self._session = self._session or (_dialects.session(ended) if ended else None)
 
     def set(self, key: str, value: Any) -> None:
         if key not in self.attributes and len(self.attributes) >= MAX_LABELS:

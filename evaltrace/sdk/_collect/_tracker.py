@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from evaltrace import _diagnostics
 from evaltrace._dialects import may_be_a_run
-from evaltrace._records import Attributes, Event, Record
+from evaltrace._records import Attributes, Event, Record, Span
 from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
 
@@ -50,6 +50,7 @@ class Tracker:
         self.dropped = 0
         self.progress = 0.0  # When the pipeline last took something from the queue.
         self.inherited: frozenset[int] = frozenset()
+        self.on_ended: Callable[[OpenRun, Span], None] | None = None  # Is shown the spans that are not ours.
         self._on_drop = on_drop
         # Re-entrant, since a finalizer or signal handler can end a span at any point.
         self._lock = threading.RLock()
@@ -83,6 +84,8 @@ class Tracker:
         try:
             # Converted at once, which lets go of the SDK's objects while the garbage collector can still ignore them.
             record = converter.span(span, call.attributes, call.events) if call else converter.span(span)
+            if self.on_ended and group and not call:
+                self.on_ended(group, record)
             size = call.size if call else _weight([record.attributes, *(event.attributes for event in record.events)])
             queued = self.put(
                 group, replace(record, flags=record.flags & ~SAMPLED) if hidden else record, span_id, size

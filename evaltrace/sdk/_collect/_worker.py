@@ -163,6 +163,7 @@ class Worker:
             group.lost = group.lost or "a step outlived its run"  # For a span that joins it after all.
         group.waiting, group.sent, group.members, group.size = [], [], [], 0
         group.content.clear()
+        group.so_far = group.so_far if group.open else None
         self._held_bytes -= size
         self._ready_bytes += size
         tracker.release(size)

@@ -1,0 +1,1 @@
+"""Stopping a tool before it runs, by the same code that grades it afterwards."""
