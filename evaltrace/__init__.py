@@ -41,7 +41,18 @@ __all__ = [
 
 # Each name is imported when it is first used, so a module that only decorates never loads OpenTelemetry.
 _load = lazy_names(__name__, {"sdk": " ".join(__all__), "_errors": "ContractError Denied InputError"})
-_PACKAGES = ("contract", "datasets", "exporters", "grading", "ingest", "redaction", "release", "run", "testing")
+_PACKAGES = (
+    "adapters",
+    "contract",
+    "datasets",
+    "exporters",
+    "grading",
+    "ingest",
+    "redaction",
+    "release",
+    "run",
+    "testing",
+)
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
 

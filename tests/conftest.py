@@ -22,5 +22,7 @@ def isolated(monkeypatch, tmp_path):
     yield
     if setup := sys.modules.get("evaltrace.sdk._setup"):
         setup.shutdown(timeout_seconds=2)
+    if specs := sys.modules.get("evaltrace.sdk._spec"):
+        specs.adapters.clear()
     if diagnostics := sys.modules.get("evaltrace._diagnostics"):
         diagnostics._last_said.clear()

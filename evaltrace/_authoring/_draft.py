@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from evaltrace._authoring._provenance import USER, Provenance
 from evaltrace._content import MARKER
 from evaltrace._errors import InputError
 from evaltrace._text import plural
@@ -45,6 +46,7 @@ class Draft:
         self._tools: set[str] = set()
         self._versions: dict[str, set[str]] = {}
         self._edges: Counter[Edge] = Counter()
+        self._provenance = Provenance()
         self._runs_with: Counter[str] = Counter()
         self._always_before: dict[str, set[str]] = {}
 
@@ -66,6 +68,7 @@ class Draft:
         if run.completeness != "incomplete":  # A lost step makes its neighbours look adjacent.
             self._edges.update(graded.edges)
             self._note_order(graded)
+            self._provenance.add(run)
         if len(self._calls) > MAX_NODES or len(self._edges) > 20 * MAX_EDGES:
             cause = f"these runs hold over {MAX_NODES} step names or {20 * MAX_EDGES:,} edges, too many for a graph."
             raise InputError(cause, "Draft from one feature's runs, and keep ids out of step names and outcomes.")
@@ -117,6 +120,21 @@ class Draft:
                     f"held in all {self._runs_with[name]:,} runs with it",
                 )
 
+    def _sources(self, names: list[str]) -> Iterator[tuple[str, str]]:
+        """For the tools that seem to have effects: where an id always came from, and what had always looked it up."""
+        known, usable = self._provenance, {USER, *names}
+        for (name, path), runs in sorted(known.runs.items()):
+            if runs < _MIN_SUPPORT or name not in names or _READS.search(name) or not self._usable(path):
+                continue
+            note, tool = f"held in all {runs:,} runs with it", _scalar(name)
+            if (sources := known.origins.get((name, path))) and sources <= usable:
+                rule = f"{{origin: {{step: {tool}, args: {path}, from: [{', '.join(map(_scalar, sorted(sources)))}]}}}}"
+                yield f"  # {_scalar(f'{name}_{path}_was_read')}: {rule}", note
+            for first, part in sorted(one for one in known.needs[name, path] if one[0] in names)[:1]:
+                need = f"{{node: {_scalar(first)}, where: {part}.{path} == call.args.{path}}}"
+                rule = f"{{guard: {{step: {tool}, needs: {{seen: {need}}}}}}}"
+                yield f"  # {_scalar(f'{name}_{path}_was_looked_up')}: {rule}", note
+
     def feature(self) -> str:
         name = next((name for name, _ in self._agents.most_common() if name != "transcript" and self._usable(name)), "")
         return re.sub(r"\W+", "_", name.removeprefix("invoke_agent ").lower()).strip("_")[:100] or "my_agent"
@@ -141,6 +159,7 @@ class Draft:
             ("  # no_blind_retry: {retry: {max: 1}}", ""),
             ("  # forbidden: {never: [a_tool_it_must_not_call], hard: true}", ""),
             *islice(self._orders(names), 20),
+            *islice(self._sources(names), 40),
         ]
         left_out = len(self._calls) - len(names)
         lines = [

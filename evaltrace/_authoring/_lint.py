@@ -3,10 +3,10 @@
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from evaltrace._schema import Path
-from evaltrace.contract import END, START, STATUSES, TIERS, Contract, Rule, Selector, fits
+from evaltrace.contract import END, START, STATUSES, SWITCHES, TIERS, Contract, Rule, Selector, fits
 from evaltrace.grading import RULE_KINDS, Matcher, cycles, distances
 
 Severity = Literal["error", "warning"]
@@ -21,8 +21,32 @@ SEVERITIES: dict[str, Severity] = {
     "forbidden_in_graph": "warning",
     "possible_misspelling": "warning",
     "duplicate_rule": "warning",
+    "blank_key": "warning",
     "no_rules": "warning",
 }
+_BLANKS = {
+    "authority": "it means `execute`, and allows every tool",
+    "enforce": "nothing is enforced",
+    "redaction": "only the built-in detectors apply",
+    "redaction.fields": "no field is designated",
+    "redaction.literals": "no literal is removed",
+    "graph": "no step is declared",
+    "evidence": "no source of evidence is named",
+    "online_monitoring": "nothing is monitored",
+    "rollback_condition": "only hard rules and comparisons roll a canary back",
+    "prohibited_behavior": "nothing is prohibited",
+    **dict.fromkeys(("safety_constraint", "quality_threshold", "latency_budget", "cost_budget"), "it sets no limit"),
+}
+_LIMITING = (
+    "rollout",
+    "monitoring",
+    "metrics",
+    "safety_constraint",
+    "quality_threshold",
+    "latency_budget",
+    "cost_budget",
+)
+_HARMLESS_IN_RULES = (*SWITCHES, "description", "group", "covers")
 _Found = Iterator[tuple[str, Path, str, str]]  # Code, place, cause and fix.
 
 
@@ -153,10 +177,27 @@ def _rules(contract: Contract) -> _Found:
         yield "no_rules", ("rubric",), "there are no rules, so no run can fail.", "Add a `rubric`."
 
 
+def _blanks(value: Any, path: Path) -> _Found:
+    """A key with nothing after it loads as if it were absent, which is seldom what was meant."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        at = (*path, key)
+        if item is None or item == "" or (item == [] and path[:1] == ("rubric",)):
+            in_rule = path[:1] == ("rubric",) and len(at) > 2 and key not in _HARMLESS_IN_RULES
+            meaning = _BLANKS.get(".".join(map(str, at))) or ("it narrows nothing" if in_rule else None)
+            meaning = meaning or (
+                "a tool's tier is then `execute`" if at[:2] == ("graph", "nodes") and key == "tier" else None
+            )
+            meaning = meaning or ("its default applies" if len(at) > 1 and at[0] in _LIMITING else None)
+            if meaning:
+                yield "blank_key", at, f"`{key}` is blank, so {meaning}.", "Give it a value, or remove it."
+        elif not (path[:1] == ("rubric",) and key in ("args", "result", "output") and isinstance(item, dict)):
+            yield from _blanks(item, at)
+
+
 def lint(contract: Contract) -> list[Flaw]:
     """In the order of the file. A graph with no edges says nothing of paths, so those are not checked."""
     found = [*(_walks(contract) if contract.graph.edges else ()), *_nodes(contract), *_rules(contract)]
-    found += _conditions(contract)
+    found += [*_conditions(contract), *_blanks(contract.as_written, ())]
     flaws = [
         Flaw(code=code, severity=SEVERITIES[code], line=contract.line(*at), cause=cause, fix=fix)
         for code, at, cause, fix in found

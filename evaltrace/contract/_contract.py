@@ -90,6 +90,10 @@ class Contract(ReleaseKeys, MonitoringKeys, EvaluationKeys):
         """What relative paths in the contract start from."""
         return pathlib.Path(self.file).parent
 
+    @property
+    def as_written(self) -> Any:
+        return self._source.data if self._source else {}
+
     def line(self, *path: str | int) -> int | None:
         return self._source.line(path) if self._source and self._source.lines else None
 

@@ -12,8 +12,10 @@ from evaltrace.grading._rules import RULE_KINDS
 from evaltrace.grading._rules._approval import refusal
 from evaltrace.grading._rules._edits import as_failed, changed, family, inserted, with_steps
 from evaltrace.grading._rules._kind import Mutants
+from evaltrace.grading._rules._origin import occurs, result_text
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import MAX_STEPS, conversation_of, too_long, without_resumed
 from evaltrace.grading._unseen import NamedArguments
+from evaltrace.grading._values import leaves, values_of
 
 __all__ = ["Coverage", "Grader"]

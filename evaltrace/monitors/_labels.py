@@ -48,7 +48,7 @@ class Labels:
         self.own = self.variants.setdefault(variant, self.text(variant) or OTHER)
         self.stages = (*rollout.stage_labels, NO_STAGE)
         named = (name for rule in contract.rubric.values() for _, found in rule.selectors() for name in found.node)
-        self.nodes = dict.fromkeys([*contract.graph.nodes, *named])
+        self.nodes = dict.fromkeys([*contract.graph.nodes, *(name for name in named if "*" not in name)])
         self._outcomes = {(edge.source, edge.when) for edge in contract.graph.edges}
         measured = [measure for measure in measures(contract) if measure.online]
         scores = [measure.source for measure in measured if measure.kind == "score"]

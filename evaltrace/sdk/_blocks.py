@@ -80,11 +80,14 @@ class Capture(_Block):
 
 
 class GuardedCall(_Block):
-    def __init__(self, spec: Spec, arguments: Mapping[str, Any], given: dict[str, str | None]) -> None:
-        super().__init__(spec)
-        self._arguments, self._given = arguments, given
+    def __init__(self, spec: Spec | None, arguments: Mapping[str, Any], given: dict[str, str | None]) -> None:
+        """Without a spec it does nothing."""
+        super().__init__(spec or _spec("tool", ""))
+        self._arguments, self._given, self._is_idle = arguments, given, spec is None
 
     def _begin(self, runtime: "Runtime") -> "Call | None":
+        if self._is_idle:
+            return None
         call = runtime.begin(self._spec, (), dict(self._arguments), {k: str(v) for k, v in self._given.items() if v})
         if call and call.interception:
             try:
@@ -94,10 +97,12 @@ class GuardedCall(_Block):
                 raise
         return call
 
-    def result(self, value: Any) -> None:
-        """Records what the tool returned, for the rules that read it. A result flagged `isError` is a failure."""
+    def result(self, value: Any, *, failed: bool = False) -> None:
+        """Records what the tool returned, for the rules that read it. `failed`: it reports a failure."""
         if self._call and not self._call.ended:
             self._call.keep_result(value)
+            if failed:
+                self._call.attributes[_names.STATUS] = "error"
 
 
 def guard(

@@ -12,6 +12,7 @@ _NAME_KEYS = {"tool": _names.TOOL_NAME, "agent": _names.AGENT_NAME, "workflow": 
 _PLAIN_TYPES = frozenset((str, int, float, bool, list, dict, type(None)))
 
 wrapped_tools: dict[str, Callable[..., Any]] = {}  # By name, undecorated.
+adapters: set[str] = set()  # Those in use.
 tool_specs: "dict[str, Spec]" = {}
 
 

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from reporting import command
 
+from evaltrace._authoring import lint
+from evaltrace.contract import load
+
 SOUND = """\
 feature: shop
 graph:
@@ -105,3 +108,21 @@ def test_a_contract_that_cannot_be_used_is_bad_input(rule):
     result = check(SOUND.replace(RULE, rule))
     assert result.exit_code == 2
     assert "c.yaml:12:" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ("authority:", "`authority` is blank, so it means `execute`"),
+        ("enforce:", "nothing is enforced"),
+        ("latency_budget:", "it sets no limit"),
+        ("redaction:\n  fields:", "no field is designated"),
+        ("graph:\n  nodes:\n    pay:\n      tier:", "tier is then `execute`"),
+        ("rubric:\n  r:\n    require:\n      node: pay\n      where:", "`where` is blank, so it narrows nothing"),
+        ("rubric:\n  r:\n    budget:\n      steps: 5\n      tokens:", "`tokens` is blank"),
+    ],
+)
+def test_a_blank_key_that_widens_what_is_allowed_is_named(tmp_path, lines, said):
+    (tmp_path / "blank.yaml").write_text(f"feature: f\n{lines}\n")
+    (found,) = [flaw for flaw in lint(load(tmp_path / "blank.yaml")) if flaw.code == "blank_key"]
+    assert (said in found.cause, found.line) == (True, lines.count("\n") + 2)

@@ -1,13 +1,16 @@
 import json
+import re
 from pathlib import Path
 
 from grading_support import step, tool
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reporting import command, gives_up, good, loses_a_span, refunds, run, traces
-from support import shared
+from support import cli, shared
 
 from evaltrace.contract import load
+from evaltrace.grading import Grader
+from evaltrace.ingest import read_runs
 
 
 def drafted(*files):
@@ -93,3 +96,14 @@ def test_no_runs_give_no_draft():
 
 def test_runs_without_steps_give_a_draft_that_loads():
     assert list(map(str, drafted(traces(run("a"))).graph.edges)) == ["start -> end"]
+
+
+def test_the_origin_and_needs_rules_that_it_suggests_hold(tmp_path):
+    runs = shared("data/public/tau-bench/airline_gpt-4o.json.gz")
+    text = re.sub(r"  # (\S+_was_(?:read|looked_up):)", r"  \1", cli("init", runs).stdout)
+    (tmp_path / "draft.yaml").write_text(text)
+    contract = load(tmp_path / "draft.yaml")
+    suggested = {name for name, rule in contract.rubric.items() if rule.origin or rule.guard}
+    assert {"book_reservation_user_id_was_looked_up", "cancel_reservation_reservation_id_was_read"} <= suggested
+    assert "update_reservation_flights_payment_id_was_read" not in suggested  # It was made up in some runs.
+    assert {one.verdict for one in Grader(contract).grade_all(read_runs(runs, contract))} == {"pass"}

@@ -18,7 +18,7 @@ from evaltrace.sdk._enforce._approvals import Approvals
 from evaltrace.sdk._enforce._call_log import CallLog
 from evaltrace.sdk._enforce._so_far import RunSoFar
 from evaltrace.sdk._snapshot import is_whole
-from evaltrace.sdk._spec import wrapped_tools
+from evaltrace.sdk._spec import adapters, wrapped_tools
 
 _MAX_NAMES = 1000
 
@@ -95,7 +95,7 @@ class Enforcer:
         spec, contract = call.spec, self._contract
         if spec.is_run and contract.enforce and not self._ready:
             # Not at `configure`, which usually comes before the tools are defined.
-            if missing := [name for name in unwrapped_tools(contract) if name not in self._guarded]:
+            if missing := self._unwrapped():
                 fix = (
                     "Wrap each with @evaltrace.tool, or name it in configure(guarded=[...]) if it goes through guard()"
                 )
@@ -118,6 +118,9 @@ class Enforcer:
                     call.attributes[_names.STATUS] = "denied"
                     so_far.put(call)
                     raise
+
+    def _unwrapped(self) -> list[str]:
+        return [] if adapters else [name for name in unwrapped_tools(self._contract) if name not in self._guarded]
 
     def _is_above_authority(self, tool: str) -> bool:
         return TIERS.index(self._contract.tier(tool)) > TIERS.index(self._contract.authority)
@@ -167,7 +170,7 @@ class Enforcer:
             if self._concerning(name) or (self._contract.enforce and self._is_above_authority(name))
         }
         if self._contract.enforce and graded.run.span_id not in ours:
-            found.update(name for name in unwrapped_tools(self._contract) if name not in self._guarded)
+            found.update(self._unwrapped())
         if found and len(self.unenforced) < _MAX_NAMES:
             self.unenforced |= found
             fix = "wrap each with @evaltrace.tool, evaltrace.guard() or an adapter"

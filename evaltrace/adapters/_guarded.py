@@ -1,0 +1,23 @@
+"""What the adapters share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from evaltrace._errors import Denied
+from evaltrace.sdk import GuardedCall, adapters, guard, wrapped_tools
+
+
+def announce(adapter: str) -> None:
+    """Which tools pass through an adapter is known only as they are called."""
+    adapters.add(adapter)
+
+
+def guarded(
+    name: str, arguments: Mapping[str, Any], call_id: str | None = None, agent: str | None = None
+) -> GuardedCall:
+    """A decorated tool is decided by its decorator, and must not count twice."""
+    return GuardedCall(None, {}, {}) if name in wrapped_tools else guard(name, arguments, call_id=call_id, agent=agent)
+
+
+def refusal(denial: Denied) -> str:
+    return f"Error: {denial}"
