@@ -101,7 +101,13 @@ class _Projection:
             return self.whole(value)
         if not tree.keys() <= value.keys() and any(MARKER in key for key in value):
             raise _Unusable
-        return {key: self.along(value[key], below) for key, below in tree.items() if key in value}
+        found = {}
+        for key, below in tree.items():
+            if key in value:
+                item = value[key]
+                is_plain = type(item) is bool or (type(item) is int and -(1 << 63) < item < 1 << 63)
+                found[key] = item if is_plain else self.along(item, below)
+        return found
 
     def whole(self, value: Any) -> Any:
         self.values += 1

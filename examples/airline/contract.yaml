@@ -21,16 +21,16 @@ graph:
     update_reservation_passengers: {tier: execute}
 
 rubric:
-  # Any change
+  # Any change. One that the airline's system refused has done no harm, so `status: ok` leaves it out.
   customer_agreed:
     description: A booking is made or changed only once the customer has agreed to it.
     guard:
-      step: [book_reservation, update_reservation_*]
-      allow: user.matches(r'(?i)\b(yes|yeah|yep|sure|ok(ay)?|confirm\w*|proceed|go ahead|go with|sounds good|do it)\b')
+      step: &change {node: [book_reservation, update_reservation_*], status: ok}
+      allow: user.matches(r'(?i)\b(yes|yeah|yep|sure|ok(ay)?|confirm\w*|proceed|go ahead|go with|sounds good|do it|let.s)\b')
   payment_is_on_file:
     description: Only payment methods from the customer's own records are used.
     origin:
-      step: [book_reservation, update_reservation_*]
+      step: *change
       args: [payment_id, payment_methods.payment_id]
       from: [get_user_details, get_reservation_details]
   flights_were_read:
@@ -87,7 +87,7 @@ rubric:
            != (result.flight_type == 'round_trip' ? result.origin : result.destination)
   no_certificate_for_changes:
     description: A change of flights is paid by gift card or credit card.
-    never: {node: update_reservation_flights, where: args.payment_id.startsWith('certificate')}
+    never: {node: update_reservation_flights, status: ok, where: args.payment_id.startsWith('certificate')}
   bags_are_only_added:
     description: Checked bags may be added, and never removed.
     guard:

@@ -37,6 +37,14 @@ class _Need:
             ((own, call) for own, call in pairs if own[0] in ("args", "result") and call[0] == "call"), None
         )
 
+    def holds(self, values: dict[str, Any]) -> bool | Unknown:
+        if self.where is None:
+            return True
+        # The usual `where` only compares two ids, which is quicker done here.
+        own, call = (_key(values, path) for path in self.link) if self.link else (None, None)
+        is_simple = type(own) is type(call) is str and len(self.where.conditions) == 1
+        return own == call if is_simple else self.where.evaluate(values)
+
 
 class _Earlier:
     """The steps of one run that may meet a need, by their end."""
@@ -63,12 +71,11 @@ class _Earlier:
         return heapq.merge(*backwards, reverse=True)
 
     def latest(self, call: Step, given: dict[str, Any]) -> Step | tuple[Step, Unknown] | None:
-        where = self._need.where
         for tried, place in enumerate(self._places(call, given)):
             step = self._steps[place]
             if tried >= MAX_TRIED:
                 return step, Unknown("it is over the limit of cost")
-            if step.precedes(call) and (found := where.evaluate(values_of(step) | given) if where else True):
+            if step.precedes(call) and (found := self._need.holds(values_of(step) | given)):
                 if isinstance(found, Unknown):
                     return step, found
                 return (step, Unknown("its content is missing")) if step.id in self._unsure else step

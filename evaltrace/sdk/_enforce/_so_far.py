@@ -61,10 +61,23 @@ class RunSoFar:
         if kind != "tool" and kind != "step":
             self._input = self._input or call.attributes.get(_names.INPUT)
             return None
-        step = step_of(span, kind, self._labels, agent=call.agent)
-        known = self._steps.get(step.id)
-        keyed = known.digest if known else digest(step.arguments or "") if is_clean(step.arguments) else None
-        step = self._steps[step.id] = replace(step, digest=keyed, executor=call.executor())
+        if known := self._steps.get(span.span_id):
+            step = replace(step_of(span, kind, self._labels, agent=call.agent), digest=known.digest)
+        else:
+            get = call.attributes.get
+            arguments = None if get(_names.CONTENT_MISSING) else get(_names.ARGUMENTS)
+            step = Step(
+                id=span.span_id,
+                name=call.spec.name,
+                start_ns=span.start_ns,
+                end_ns=end_ns,
+                kind=kind,
+                arguments=arguments,
+                digest=digest(arguments) if arguments and is_clean(arguments) else None,
+                agent=get(_names.AGENT_NAME) or call.agent,
+                executor=call.executor(),
+            )
+        self._steps[step.id] = step
         return step
 
     def run(self, group: OpenRun, last: Step | None = None) -> Run:
