@@ -5,6 +5,8 @@ import threading
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+from opentelemetry.trace import NoOpTracer
+
 from evaltrace import _diagnostics, _digest
 from evaltrace._errors import InputError, suggest
 from evaltrace._files import StrPath
@@ -72,7 +74,8 @@ def configure(
         resolve(chosen or [])
         Grader(loaded)
         shutdown()
-        if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        # A provider reads the variable as it is made, so only the provider knows.
+        if isinstance(provider.get_tracer(__name__), NoOpTracer):
             _diagnostics.warn("OTEL_SDK_DISABLED is set, so there are no spans: grading and counting have stopped")
         _digest.reload_key()
 

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any
 
+from evaltrace import _diagnostics
 from evaltrace._errors import Denied
 from evaltrace.sdk import _state
 from evaltrace.sdk._intercept import PASS_THROUGH, intercepting
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+Start = Callable[[Args, Kwargs], tuple["Stream | None", Any]]
 _STREAMS = (types.GeneratorType, types.AsyncGeneratorType)
 
 
@@ -26,7 +28,7 @@ def wrapper_for(function: Function, spec: Spec) -> Function:
     if inspect.isasyncgenfunction(function):
         return _async_generator(lambda args, kwargs: _start_stream(function, spec, args, kwargs))
     if inspect.isgeneratorfunction(function):
-        return _generator(function, spec)
+        return _generator(lambda args, kwargs: _start_stream(function, spec, args, kwargs))
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     return _coroutine(function, spec) if is_async else _plain(function, spec)
 
@@ -99,27 +101,59 @@ async def _awaited(call: "Call", start: Callable[[], Awaitable[Any]]) -> Any:
 
 
 def _returned(call: "Call", result: Any) -> Any:
-    kind = type(result)
-    if kind is types.CoroutineType or (call.spec.is_run and kind in _STREAMS):
+    if type(result) is types.CoroutineType:
         return _continued(call, result)
-    # Starlette's StreamingResponse, whose body runs only after the endpoint has returned.
-    streams = call.spec.is_run and any(base.__module__.startswith("starlette.") for base in kind.__mro__)
-    if streams and type(body := getattr(result, "body_iterator", None)) in _STREAMS:
-        result.body_iterator = _continued(call, body)
-    else:
-        call.returned(result)
+    if call.spec.is_run and type(result) is not str:
+        try:
+            if (streaming := _with_streams(call, result)) is not None:
+                return streaming
+        except Exception as error:
+            _diagnostics.fault("following a stream", error)
+    call.returned(result)
     return result
 
 
-def _continued(call: "Call", lazy: Any) -> Any:
-    """The function handed back its work undone, as a stream or a coroutine, so the span stays open for it."""
-    if type(lazy) is types.CoroutineType:
-        result: Any = _awaited(call, lambda: lazy)
-    elif type(lazy) is types.GeneratorType:
-        result = _drive(call, lazy)
-    else:
-        result = _async_generator(lambda _args, _kwargs: (call, lazy))()
+def _with_streams(call: "Call", result: Any) -> Any:
+    """What to hand on in place of a result whose work is still to be done. None for any other."""
+    from evaltrace.sdk._held import is_stream
+
+    kind: Any = type(result)
+    if is_stream(kind):
+        return _followed(_stream_of(call), result)
+    if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+        lazy = [is_stream(type(item)) for item in result]
+        if any(lazy):
+            stream = _stream_of(call, sum(lazy))
+            items = [_followed(stream, item) if is_lazy else item for item, is_lazy in zip(result, lazy, strict=True)]
+            return getattr(kind, "_make", tuple)(items)
+    # Starlette's StreamingResponse, whose body runs only after the endpoint has returned.
+    elif any(base.__module__.startswith("starlette.") for base in kind.__mro__):
+        if is_stream(type(body := getattr(result, "body_iterator", None))):
+            result.body_iterator = _followed(_stream_of(call), body)
+            return result
+    return None
+
+
+def _followed(stream: "Stream", lazy: Any) -> Any:
+    from evaltrace.sdk._held import held
+
+    if type(lazy) not in _STREAMS:
+        return held(lazy, stream)
+
+    def start(*_: Any) -> tuple["Stream", Any]:
+        unstarted.detach()
+        return stream, lazy
+
+    result = (_generator if type(lazy) is types.GeneratorType else _async_generator)(start)()
     # One that is dropped before its first turn runs no code at all.
+    unstarted = weakref.finalize(result, stream.finish, GeneratorExit())
+    unstarted.atexit = False
+    return result
+
+
+def _continued(call: "Call", coroutine: Any) -> Any:
+    """The function handed back its work undone, so the span stays open for it."""
+    result = _awaited(call, lambda: coroutine)
     call.resumed = False
     weakref.finalize(result, _end_unless_resumed, call).atexit = False
     return result
@@ -130,33 +164,33 @@ def _end_unless_resumed(call: "Call") -> None:
         call.raised(GeneratorExit())
 
 
-def _start_stream(function: Function, spec: Spec, args: Args, kwargs: Kwargs) -> tuple["Call | None", Any]:
+def _start_stream(function: Function, spec: Spec, args: Args, kwargs: Kwargs) -> tuple["Stream | None", Any]:
     if (call := _begin(spec, args, kwargs)) is None:
         return None, function(*args, **kwargs)
     try:
-        return call, _invoke(call, function, args, kwargs)
+        return _stream_of(call), _invoke(call, function, args, kwargs)
     except BaseException as error:
         call.raised(error)
         raise
 
 
-def _stream_of(call: "Call") -> "Stream":
+def _stream_of(call: "Call", parts: int = 1) -> "Stream":
     from evaltrace.sdk._stream import Stream  # Not above: decorating must stay cheap to import.
 
-    return Stream(call)
+    return Stream(call, parts)
 
 
-def _generator(function: Function, spec: Spec) -> Function:
+def _generator(start: Start) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        call, inner = _start_stream(function, spec, args, kwargs)
-        return (yield from inner if call is None else _drive(call, inner))
+        stream, inner = start(args, kwargs)
+        return (yield from inner if stream is None else _drive(stream, inner))
 
     return wrapper
 
 
-def _drive(call: "Call", source: Any) -> Generator[Any, Any, Any]:
+def _drive(stream: "Stream", source: Any) -> Generator[Any, Any, Any]:
     inner = source if type(source) is types.GeneratorType else (item for item in source)  # A stub may give a list.
-    stream = _stream_of(call)
+    call = stream.call
     advance: Function = inner.send
     value = None
     while True:
@@ -194,11 +228,10 @@ async def _as_async_generator(source: Any) -> AsyncGenerator[Any, None]:
         yield item
 
 
-def _async_generator(start: Callable[[Args, Kwargs], tuple["Call | None", Any]]) -> Function:
+def _async_generator(start: Start) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        call, source = start(args, kwargs)
+        stream, source = start(args, kwargs)
         inner = source if hasattr(source, "asend") else _as_async_generator(source)
-        stream = call and _stream_of(call)
         turn = _first_turn(inner)
         while True:
             try:

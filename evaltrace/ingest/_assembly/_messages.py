@@ -74,7 +74,9 @@ def with_own_words(messages: list[Message], root: Span) -> list[Message]:
     for own in spoken(_dialects.question(root), _dialects.answer(root), root):
         same = [place for place, message in enumerate(messages) if message.role == own.role]
         if own.role == "assistant":
-            if not same or (is_ours and (messages[same[-1]].text or "") not in (own.text or "")):
+            # Chunks or frames are the model's own words again, in pieces.
+            is_raw = names.STREAMED in root.attributes and (own.text or "").startswith(("[", "{", "data:", "event:"))
+            if not same or (is_ours and not is_raw and (messages[same[-1]].text or "") not in (own.text or "")):
                 messages.append(own)
         elif not same:
             messages.insert(0, own)
