@@ -3,6 +3,7 @@ route:
   receiver: ticket
   group_by:
     - feature
+    - selector
     - variant
     - alertname
   group_wait: 1m
@@ -11,12 +12,22 @@ route:
     - receiver: ticket
       matchers:
         - variant="shadow"
-        - alertname=~"Evaltrace(HardFailure|SafetyConstraint|RollbackCondition)"
+        - alertname=~"Evaltrace(HardFailure|StoreHardFailure|SafetyConstraint|RollbackCondition)"
     - receiver: page
       matchers:
         - severity="page"
       group_wait: 5s
       repeat_interval: 4h
+inhibit_rules:
+  - source_matchers:
+      - alertname="EvaltraceHardFailure"
+    target_matchers:
+      - alertname="EvaltraceStoreHardFailure"
+    equal:
+      - feature
+      - selector
+      - variant
+      - rule
 receivers:
   - name: page
   - name: ticket

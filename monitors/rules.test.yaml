@@ -2,6 +2,10 @@
 rule_files:
   - rules.yaml
 evaluation_interval: 30m
+group_eval_order:
+  - 'evaltrace shopflow_support: drift'
+  - 'evaltrace shopflow_support: steps'
+  - evaltrace shopflow_support
 tests:
   - name: HardFailure fires
     interval: 75s
@@ -21,6 +25,26 @@ tests:
         values: 1+0x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceHardFailure", alertstate="firing"})
+        eval_time: 1h
+        exp_samples: []
+  - name: StoreHardFailure fires
+    interval: 75s
+    input_series:
+      - series: evaltrace_store_hard_failures_total{feature="shopflow_support", variant="canary", rule="cites_policy"}
+        values: 0+1x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceStoreHardFailure", alertstate="firing"})
+        eval_time: 1h
+        exp_samples:
+          - labels: '{}'
+            value: 1
+  - name: StoreHardFailure is quiet on an old failure
+    interval: 75s
+    input_series:
+      - series: evaltrace_store_hard_failures_total{feature="shopflow_support", variant="canary", rule="cites_policy"}
+        values: 1+0x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceStoreHardFailure", alertstate="firing"})
         eval_time: 1h
         exp_samples: []
   - name: RedactionProbeFailed fires
@@ -47,7 +71,7 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x72
+        values: 0+10000x72
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceRedactionProbeMissing", alertstate="firing"})
         eval_time: 90m
@@ -58,7 +82,7 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x72
+        values: 0+10000x72
       - series: evaltrace_redaction_probe_ok{feature="shopflow_support", variant="canary"}
         values: 1+0x72
     promql_expr_test:
@@ -109,9 +133,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+475x48
+        values: 0+4750x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
-        values: 0+525x48
+        values: 0+5250x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="pass_rate >= 0.95"})
         eval_time: 1h
@@ -122,9 +146,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+975x48
+        values: 0+9750x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
-        values: 0+25x48
+        values: 0+250x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="pass_rate >= 0.95"})
         eval_time: 1h
@@ -133,9 +157,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+0.197916666667x48
+        values: 0+0.0989583333333x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
-        values: 0+0.21875x48
+        values: 0+0.109375x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="pass_rate >= 0.95"})
         eval_time: 1h
@@ -146,13 +170,15 @@ tests:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.4"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.5"}
-        values: 0+1000x48
+        values: 0+10000x48
+      - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.9"}
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+450x48
+        values: 0+4500x48
     promql_expr_test:
       - expr: 'count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="correct: >= 0.9"})'
         eval_time: 1h
@@ -162,16 +188,18 @@ tests:
   - name: 'QualityThreshold (correct: >= 0.9) is quiet on a value of 1.35'
     interval: 75s
     input_series:
+      - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.9"}
+        values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="1.0"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="2.0"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+1350x48
+        values: 0+13500x48
     promql_expr_test:
       - expr: 'count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="correct: >= 0.9"})'
         eval_time: 1h
@@ -182,13 +210,15 @@ tests:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.4"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.5"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
+      - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.9"}
+        values: 0+0.208333333333x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="+Inf"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+0.1875x48
+        values: 0+0.09375x48
     promql_expr_test:
       - expr: 'count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="correct: >= 0.9"})'
         eval_time: 1h
@@ -197,9 +227,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_slice_scored_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_slice_score_points_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
-        values: 0+500x48
+        values: 0+5000x48
     promql_expr_test:
       - expr: 'count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="correct: >= 1 on critical slice"})'
         eval_time: 1h
@@ -210,9 +240,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_slice_scored_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_slice_score_points_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
-        values: 0+1500x48
+        values: 0+15000x48
     promql_expr_test:
       - expr: 'count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="correct: >= 1 on critical slice"})'
         eval_time: 1h
@@ -221,9 +251,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_slice_scored_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
-        values: 0+0.416666666667x48
-      - series: evaltrace_slice_score_points_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
         values: 0+0.208333333333x48
+      - series: evaltrace_slice_score_points_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
+        values: 0+0.104166666667x48
     promql_expr_test:
       - expr: 'count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="correct: >= 1 on critical slice"})'
         eval_time: 1h
@@ -232,7 +262,7 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_rule_verdicts_total{feature="shopflow_support", variant="canary", rule="cites_policy", verdict="fail"}
         values: 0+0.0416666666667x48
     promql_expr_test:
@@ -245,7 +275,7 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_rule_verdicts_total{feature="shopflow_support", variant="canary", rule="cites_policy", verdict="fail"}
         values: 0+0x48
     promql_expr_test:
@@ -255,16 +285,18 @@ tests:
   - name: LatencyBudget (p95 <= 2s) fires
     interval: 75s
     input_series:
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="2.0"}
+        values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="2.83"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="4.0"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="canary"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="canary"}
-        values: 0+3000x48
+        values: 0+30000x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceLatencyBudget", alertstate="firing", condition="p95 <= 2s"})
         eval_time: 1h
@@ -277,13 +309,15 @@ tests:
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.707"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="1.0"}
-        values: 0+1000x48
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="2.0"}
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="canary"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="canary"}
-        values: 0+1000x48
+        values: 0+10000x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceLatencyBudget", alertstate="firing", condition="p95 <= 2s"})
         eval_time: 1h
@@ -291,16 +325,18 @@ tests:
   - name: LatencyBudget (p95 <= 2s) is quiet on too little traffic
     interval: 75s
     input_series:
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="2.0"}
+        values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="2.83"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="4.0"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="canary"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="canary"}
-        values: 0+1.25x48
+        values: 0+0.625x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceLatencyBudget", alertstate="firing", condition="p95 <= 2s"})
         eval_time: 1h
@@ -311,13 +347,13 @@ tests:
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="0.05"}
         values: 0+0x48
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="0.1"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_cost_usd_count{feature="shopflow_support", variant="canary"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_cost_usd_sum{feature="shopflow_support", variant="canary"}
-        values: 0+75x48
+        values: 0+750x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceCostBudget", alertstate="firing", condition="<= 0.05 USD per run"})
         eval_time: 1h
@@ -330,13 +366,13 @@ tests:
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="0.02"}
         values: 0+0x48
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="0.05"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_cost_usd_count{feature="shopflow_support", variant="canary"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_cost_usd_sum{feature="shopflow_support", variant="canary"}
-        values: 0+25x48
+        values: 0+250x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceCostBudget", alertstate="firing", condition="<= 0.05 USD per run"})
         eval_time: 1h
@@ -347,13 +383,13 @@ tests:
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="0.05"}
         values: 0+0x48
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="0.1"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_cost_usd_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_cost_usd_count{feature="shopflow_support", variant="canary"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_cost_usd_sum{feature="shopflow_support", variant="canary"}
-        values: 0+0.03125x48
+        values: 0+0.015625x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceCostBudget", alertstate="firing", condition="<= 0.05 USD per run"})
         eval_time: 1h
@@ -362,7 +398,7 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_rule_verdicts_total{feature="shopflow_support", variant="canary", rule="no_refund", verdict="fail"}
         values: 0+0.0416666666667x48
     promql_expr_test:
@@ -375,7 +411,7 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_rule_verdicts_total{feature="shopflow_support", variant="canary", rule="no_refund", verdict="fail"}
         values: 0+0x48
     promql_expr_test:
@@ -386,9 +422,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="overridden"}
-        values: 0+300x48
+        values: 0+6000x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
-        values: 0+700x48
+        values: 0+4000x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceRollbackCondition", alertstate="firing", condition="override_rate > 0.2"})
         eval_time: 1h
@@ -399,9 +435,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="overridden"}
-        values: 0+100x48
+        values: 0+1000x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
-        values: 0+900x48
+        values: 0+9000x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceRollbackCondition", alertstate="firing", condition="override_rate > 0.2"})
         eval_time: 1h
@@ -412,7 +448,7 @@ tests:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="overridden"}
         values: 0+0.125x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
-        values: 0+0.291666666667x48
+        values: 0+0.0833333333333x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceRollbackCondition", alertstate="firing", condition="override_rate > 0.2"})
         eval_time: 1h
@@ -421,11 +457,11 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="none"}
-        values: 0+450x48
+        values: 0+6500x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="supported"}
-        values: 0+550x48
+        values: 0+3500x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceRollbackCondition", alertstate="firing", condition="no_evidence_rate > 0.3"})
         eval_time: 1h
@@ -436,11 +472,11 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="none"}
-        values: 0+150x48
+        values: 0+1500x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="supported"}
-        values: 0+850x48
+        values: 0+8500x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceRollbackCondition", alertstate="firing", condition="no_evidence_rate > 0.3"})
         eval_time: 1h
@@ -449,11 +485,11 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="none"}
-        values: 0+0.1875x48
+        values: 0+0.135416666667x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="supported"}
-        values: 0+0.229166666667x48
+        values: 0+0.0729166666667x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceRollbackCondition", alertstate="firing", condition="no_evidence_rate > 0.3"})
         eval_time: 1h
@@ -462,11 +498,11 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="none"}
-        values: 0+280x48
+        values: 0+2800x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="supported"}
-        values: 0+720x48
+        values: 0+7200x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceNoEvidenceRate", alertstate="firing"})
         eval_time: 1h
@@ -477,11 +513,11 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="none"}
-        values: 0+180x48
+        values: 0+1800x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="supported"}
-        values: 0+820x48
+        values: 0+8200x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceNoEvidenceRate", alertstate="firing"})
         eval_time: 1h
@@ -490,9 +526,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="none"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_answers_total{feature="shopflow_support", variant="canary", evidence="supported"}
         values: 0+0x48
     promql_expr_test:
@@ -503,9 +539,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="overridden"}
-        values: 0+280x48
+        values: 0+2800x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
-        values: 0+720x48
+        values: 0+7200x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceOverrideRate", alertstate="firing"})
         eval_time: 1h
@@ -516,9 +552,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="overridden"}
-        values: 0+180x48
+        values: 0+1800x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
-        values: 0+820x48
+        values: 0+8200x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceOverrideRate", alertstate="firing"})
         eval_time: 1h
@@ -527,7 +563,7 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="overridden"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
         values: 0+0x48
     promql_expr_test:
@@ -538,9 +574,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="error"}
-        values: 0+109x48
+        values: 0+1090x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+891x48
+        values: 0+8910x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceErrorRate", alertstate="firing"})
         eval_time: 1h
@@ -551,9 +587,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="error"}
-        values: 0+9x48
+        values: 0+90x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+991x48
+        values: 0+9910x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceErrorRate", alertstate="firing"})
         eval_time: 1h
@@ -562,7 +598,7 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="error"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
         values: 0+0x48
     promql_expr_test:
@@ -573,11 +609,11 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_guardrail_runs_total{feature="shopflow_support", variant="canary"}
-        values: 0+145x48
+        values: 0+1450x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
-        values: 0+145x48
+        values: 0+1450x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+855x48
+        values: 0+8550x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceGuardrailRate", alertstate="firing"})
         eval_time: 1h
@@ -588,11 +624,11 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_guardrail_runs_total{feature="shopflow_support", variant="canary"}
-        values: 0+45x48
+        values: 0+450x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
-        values: 0+45x48
+        values: 0+450x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+955x48
+        values: 0+9550x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceGuardrailRate", alertstate="firing"})
         eval_time: 1h
@@ -601,9 +637,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_guardrail_runs_total{feature="shopflow_support", variant="canary"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
         values: 0+0x48
     promql_expr_test:
@@ -614,9 +650,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
-        values: 0+720x48
+        values: 0+7200x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="edited"}
-        values: 0+280x48
+        values: 0+2800x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceSatisfaction", alertstate="firing"})
         eval_time: 1h
@@ -627,9 +663,9 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
-        values: 0+820x48
+        values: 0+8200x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="edited"}
-        values: 0+180x48
+        values: 0+1800x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceSatisfaction", alertstate="firing"})
         eval_time: 1h
@@ -640,7 +676,7 @@ tests:
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="accepted"}
         values: 0+0x48
       - series: evaltrace_feedback_total{feature="shopflow_support", variant="canary", decision="edited"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceSatisfaction", alertstate="firing"})
         eval_time: 1h
@@ -651,23 +687,23 @@ tests:
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.00781"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.011"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="baseline"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="baseline"}
-        values: 0+10x48
+        values: 0+100x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0312"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0442"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="canary"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="canary"}
-        values: 0+40x48
+        values: 0+400x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceLatencyRegression", alertstate="firing"})
         eval_time: 1h
@@ -680,23 +716,23 @@ tests:
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.00781"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.011"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="baseline"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="baseline"}
-        values: 0+10x48
+        values: 0+100x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.00781"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.011"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="canary"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="canary"}
-        values: 0+10x48
+        values: 0+100x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceLatencyRegression", alertstate="firing"})
         eval_time: 1h
@@ -707,23 +743,23 @@ tests:
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.00781"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.011"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="baseline"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="baseline"}
-        values: 0+10x48
+        values: 0+100x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0312"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0442"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="canary"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="canary"}
-        values: 0+0.0166666666667x48
+        values: 0+0.00833333333333x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceLatencyRegression", alertstate="firing"})
         eval_time: 1h
@@ -732,13 +768,13 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="fail", status="ok"}
         values: 0+0x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+810x48
+        values: 0+8100x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
-        values: 0+190x48
+        values: 0+1900x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="pass rate"})
         eval_time: 1h
@@ -749,11 +785,11 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="fail", status="ok"}
         values: 0+0x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
         values: 0+0x48
     promql_expr_test:
@@ -764,13 +800,13 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="ok"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="fail", status="ok"}
         values: 0+0x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+0.3375x48
+        values: 0+0.16875x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="fail", status="ok"}
-        values: 0+0.0791666666667x48
+        values: 0+0.0395833333333x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="pass rate"})
         eval_time: 1h
@@ -781,23 +817,23 @@ tests:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="1.0"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="baseline", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="baseline", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.8"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.9"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+810x48
+        values: 0+8100x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
         eval_time: 1h
@@ -810,23 +846,23 @@ tests:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="1.0"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="baseline", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="baseline", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.9"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="1.0"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
         eval_time: 1h
@@ -837,23 +873,23 @@ tests:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="1.0"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="+Inf"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="baseline", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="baseline", score="correct"}
-        values: 0+1000x48
+        values: 0+10000x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.8"}
         values: 0+0x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="0.9"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="canary", score="correct", le="+Inf"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_score_count{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+0.416666666667x48
+        values: 0+0.208333333333x48
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
-        values: 0+0.3375x48
+        values: 0+0.16875x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
         eval_time: 1h
@@ -861,34 +897,31 @@ tests:
   - name: Drift fires
     interval: 75s
     input_series:
-      - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="error"}
         values: 0+1000x48
-      - series: evaltrace_drift_detected{feature="shopflow_support", variant="canary", signal="duration"}
-        values: 1+0x48
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="ok"}
+        values: 0+9000x48
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="error"}
+        values: 0+3000x48
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
+        values: 0+7000x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceDrift", alertstate="firing"})
         eval_time: 1h
         exp_samples:
           - labels: '{}'
             value: 1
-  - name: Drift is quiet on no drift
+  - name: Drift is quiet on a canary like the baseline
     interval: 75s
     input_series:
-      - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="error"}
         values: 0+1000x48
-      - series: evaltrace_drift_detected{feature="shopflow_support", variant="canary", signal="duration"}
-        values: 0+0x48
-    promql_expr_test:
-      - expr: count(ALERTS{alertname="EvaltraceDrift", alertstate="firing"})
-        eval_time: 1h
-        exp_samples: []
-  - name: Drift is quiet on a variant that no longer gets traffic
-    interval: 75s
-    input_series:
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="ok"}
+        values: 0+9000x48
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="error"}
+        values: 0+1000x48
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+0.416666666667x48
-      - series: evaltrace_drift_detected{feature="shopflow_support", variant="canary", signal="duration"}
-        values: 1+0x48
+        values: 0+9000x48
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceDrift", alertstate="firing"})
         eval_time: 1h
@@ -928,8 +961,128 @@ tests:
     interval: 75s
     input_series:
       - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
-        values: 0+1000x72
+        values: 0+10000x72
     promql_expr_test:
       - expr: count(ALERTS{alertname="EvaltraceNoData", alertstate="firing"})
         eval_time: 90m
+        exp_samples: []
+  - name: UndecidedRule fires
+    interval: 75s
+    input_series:
+      - series: evaltrace_rule_verdicts_total{feature="shopflow_support", variant="canary", rule="cites_policy", verdict="not_run"}
+        values: 0+6000x48
+      - series: evaltrace_rule_verdicts_total{feature="shopflow_support", variant="canary", rule="cites_policy", verdict="pass"}
+        values: 0+4000x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceUndecidedRule", alertstate="firing"})
+        eval_time: 1h
+        exp_samples:
+          - labels: '{}'
+            value: 1
+  - name: UndecidedRule is quiet on a rule that is mostly decided
+    interval: 75s
+    input_series:
+      - series: evaltrace_rule_verdicts_total{feature="shopflow_support", variant="canary", rule="cites_policy", verdict="not_run"}
+        values: 0+1000x48
+      - series: evaltrace_rule_verdicts_total{feature="shopflow_support", variant="canary", rule="cites_policy", verdict="pass"}
+        values: 0+9000x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceUndecidedRule", alertstate="firing"})
+        eval_time: 1h
+        exp_samples: []
+  - name: NoSteps fires
+    interval: 75s
+    input_series:
+      - series: evaltrace_run_steps_bucket{feature="shopflow_support", variant="canary", le="0.0"}
+        values: 0+10000x48
+      - series: evaltrace_run_steps_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
+        values: 0+10000x48
+      - series: evaltrace_run_steps_count{feature="shopflow_support", variant="canary"}
+        values: 0+10000x48
+      - series: evaltrace_run_steps_sum{feature="shopflow_support", variant="canary"}
+        values: 0+0x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceNoSteps", alertstate="firing"})
+        eval_time: 1h
+        exp_samples:
+          - labels: '{}'
+            value: 1
+  - name: NoSteps is quiet on runs with a step
+    interval: 75s
+    input_series:
+      - series: evaltrace_run_steps_bucket{feature="shopflow_support", variant="canary", le="0.0"}
+        values: 0+0x48
+      - series: evaltrace_run_steps_bucket{feature="shopflow_support", variant="canary", le="1.0"}
+        values: 0+10000x48
+      - series: evaltrace_run_steps_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
+        values: 0+10000x48
+      - series: evaltrace_run_steps_count{feature="shopflow_support", variant="canary"}
+        values: 0+10000x48
+      - series: evaltrace_run_steps_sum{feature="shopflow_support", variant="canary"}
+        values: 0+10000x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceNoSteps", alertstate="firing"})
+        eval_time: 1h
+        exp_samples: []
+  - name: DriftUnknown fires
+    interval: 75s
+    input_series:
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="ok"}
+        values: 0+10000x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceDriftUnknown", alertstate="pending"})
+        eval_time: 1h
+        exp_samples:
+          - labels: '{}'
+            value: 1
+  - name: DriftUnknown is quiet on a canary that has a baseline
+    interval: 75s
+    input_series:
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="baseline", verdict="pass", status="ok"}
+        values: 0+10000x48
+      - series: evaltrace_runs_total{feature="shopflow_support", variant="canary", verdict="pass", status="ok"}
+        values: 0+10000x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceDriftUnknown", alertstate="pending"})
+        eval_time: 1h
+        exp_samples: []
+  - name: StoreAway fires
+    interval: 75s
+    input_series:
+      - series: evaltrace_store_up{feature="shopflow_support"}
+        values: 0+0x72
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceStoreAway", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - labels: '{}'
+            value: 1
+  - name: StoreAway is quiet on a store that answers
+    interval: 75s
+    input_series:
+      - series: evaltrace_store_up{feature="shopflow_support"}
+        values: 1+0x72
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceStoreAway", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: []
+  - name: UnenforcedTools fires
+    interval: 75s
+    input_series:
+      - series: evaltrace_unenforced_tools{feature="shopflow_support"}
+        values: 1+0x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceUnenforcedTools", alertstate="firing"})
+        eval_time: 1h
+        exp_samples:
+          - labels: '{}'
+            value: 1
+  - name: UnenforcedTools is quiet on every tool enforced
+    interval: 75s
+    input_series:
+      - series: evaltrace_unenforced_tools{feature="shopflow_support"}
+        values: 0+0x48
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceUnenforcedTools", alertstate="firing"})
+        eval_time: 1h
         exp_samples: []

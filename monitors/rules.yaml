@@ -116,20 +116,351 @@ groups:
           feature: shopflow_support
       - record: evaltrace:pass_rate:guarded
         expr: |-
-          evaltrace:pass_rate:long{feature="shopflow_support"}
+          evaltrace:pass_rate:long{feature="shopflow_support", selector=""}
           and sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[30m])) >= 20
         labels:
           feature: shopflow_support
       - record: evaltrace:p95_seconds:guarded
         expr: |-
-          evaltrace:p95_seconds:long{feature="shopflow_support"}
+          evaltrace:p95_seconds:long{feature="shopflow_support", selector=""}
           and sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[30m])) >= 20
         labels:
           feature: shopflow_support
       - record: evaltrace:mean_score:guarded
         expr: |-
-          evaltrace:mean_score:long{feature="shopflow_support"}
+          evaltrace:mean_score:long{feature="shopflow_support", selector=""}
           and sum by (feature, variant, score) (increase(evaltrace_run_score_count{feature="shopflow_support"}[30m])) >= 20
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:limit:allowed
+        expr: vector(0.05)
+        labels:
+          feature: shopflow_support
+          limit: 'success_metric: pass_rate >= 0.95'
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((1 - evaltrace:pass_rate:short{feature="shopflow_support", selector=""}) * evaltrace:runs:short{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:runs:short{feature="shopflow_support", selector=""} and evaltrace:pass_rate:short{feature="shopflow_support", selector=""}, "part", "all", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_conversations_total{feature="shopflow_support", verdict=~"fail|needs_review"}[5m])), "part", "conversations", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: 'success_metric: pass_rate >= 0.95'
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((1 - evaltrace:pass_rate:long{feature="shopflow_support", selector=""}) * evaltrace:runs:long{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:runs:long{feature="shopflow_support", selector=""} and evaltrace:pass_rate:long{feature="shopflow_support", selector=""}, "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: 'success_metric: pass_rate >= 0.95'
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.05)
+        labels:
+          feature: shopflow_support
+          limit: 'latency_budget: p95 <= 2s'
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((1 - (sum by (feature, variant) (increase(evaltrace_run_duration_seconds_bucket{feature="shopflow_support", le="2.0"}[5m])) / (sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[5m])) > 0))) * sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[5m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[5m])) and (sum by (feature, variant) (increase(evaltrace_run_duration_seconds_bucket{feature="shopflow_support", le="2.0"}[5m])) / (sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[5m])) > 0)), "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: 'latency_budget: p95 <= 2s'
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((1 - (sum by (feature, variant) (increase(evaltrace_run_duration_seconds_bucket{feature="shopflow_support", le="2.0"}[30m])) / (sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[30m])) > 0))) * sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[30m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[30m])) and (sum by (feature, variant) (increase(evaltrace_run_duration_seconds_bucket{feature="shopflow_support", le="2.0"}[30m])) / (sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[30m])) > 0)), "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: 'latency_budget: p95 <= 2s'
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.2)
+        labels:
+          feature: shopflow_support
+          limit: 'rollback_condition: override_rate > 0.2'
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:override_rate:short{feature="shopflow_support", selector=""} * evaltrace:feedback:short{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:feedback:short{feature="shopflow_support", selector=""} and evaltrace:override_rate:short{feature="shopflow_support", selector=""}, "part", "all", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_conversation_failures_total{feature="shopflow_support", check="override_rate"}[5m])), "part", "conversations", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: 'rollback_condition: override_rate > 0.2'
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:override_rate:long{feature="shopflow_support", selector=""} * evaltrace:feedback:long{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:feedback:long{feature="shopflow_support", selector=""} and evaltrace:override_rate:long{feature="shopflow_support", selector=""}, "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: 'rollback_condition: override_rate > 0.2'
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.3)
+        labels:
+          feature: shopflow_support
+          limit: 'rollback_condition: no_evidence_rate > 0.3'
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:no_evidence_rate:short{feature="shopflow_support", selector=""} * sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[5m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[5m])) and evaltrace:no_evidence_rate:short{feature="shopflow_support", selector=""}, "part", "all", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_conversation_failures_total{feature="shopflow_support", check="no_evidence_rate"}[5m])), "part", "conversations", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: 'rollback_condition: no_evidence_rate > 0.3'
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:no_evidence_rate:long{feature="shopflow_support", selector=""} * sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[30m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[30m])) and evaltrace:no_evidence_rate:long{feature="shopflow_support", selector=""}, "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: 'rollback_condition: no_evidence_rate > 0.3'
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.2)
+        labels:
+          feature: shopflow_support
+          limit: no_evidence_rate
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:no_evidence_rate:short{feature="shopflow_support", selector=""} * sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[5m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[5m])) and evaltrace:no_evidence_rate:short{feature="shopflow_support", selector=""}, "part", "all", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_conversation_failures_total{feature="shopflow_support", check="no_evidence_rate"}[5m])), "part", "conversations", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: no_evidence_rate
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:no_evidence_rate:long{feature="shopflow_support", selector=""} * sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[30m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[30m])) and evaltrace:no_evidence_rate:long{feature="shopflow_support", selector=""}, "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: no_evidence_rate
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.2)
+        labels:
+          feature: shopflow_support
+          limit: override_rate
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:override_rate:short{feature="shopflow_support", selector=""} * evaltrace:feedback:short{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:feedback:short{feature="shopflow_support", selector=""} and evaltrace:override_rate:short{feature="shopflow_support", selector=""}, "part", "all", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_conversation_failures_total{feature="shopflow_support", check="override_rate"}[5m])), "part", "conversations", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: override_rate
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:override_rate:long{feature="shopflow_support", selector=""} * evaltrace:feedback:long{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:feedback:long{feature="shopflow_support", selector=""} and evaltrace:override_rate:long{feature="shopflow_support", selector=""}, "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: override_rate
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.01)
+        labels:
+          feature: shopflow_support
+          limit: error_rate
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:error_rate:short{feature="shopflow_support", selector=""} * evaltrace:runs:short{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:runs:short{feature="shopflow_support", selector=""} and evaltrace:error_rate:short{feature="shopflow_support", selector=""}, "part", "all", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_conversation_failures_total{feature="shopflow_support", check="error_rate"}[5m])), "part", "conversations", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: error_rate
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:error_rate:long{feature="shopflow_support", selector=""} * evaltrace:runs:long{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:runs:long{feature="shopflow_support", selector=""} and evaltrace:error_rate:long{feature="shopflow_support", selector=""}, "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: error_rate
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.05)
+        labels:
+          feature: shopflow_support
+          limit: guardrail_rate
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:guardrail_rate:short{feature="shopflow_support", selector=""} * evaltrace:runs:short{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:runs:short{feature="shopflow_support", selector=""} and evaltrace:guardrail_rate:short{feature="shopflow_support", selector=""}, "part", "all", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_conversations_total{feature="shopflow_support", verdict="fail"}[5m])), "part", "conversations", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: guardrail_rate
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace(evaltrace:guardrail_rate:long{feature="shopflow_support", selector=""} * evaltrace:runs:long{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:runs:long{feature="shopflow_support", selector=""} and evaltrace:guardrail_rate:long{feature="shopflow_support", selector=""}, "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: guardrail_rate
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.2)
+        labels:
+          feature: shopflow_support
+          limit: satisfaction
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((1 - evaltrace:satisfaction:short{feature="shopflow_support", selector=""}) * evaltrace:feedback:short{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:feedback:short{feature="shopflow_support", selector=""} and evaltrace:satisfaction:short{feature="shopflow_support", selector=""}, "part", "all", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_conversation_failures_total{feature="shopflow_support", check="override_rate"}[5m])), "part", "conversations", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: satisfaction
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((1 - evaltrace:satisfaction:long{feature="shopflow_support", selector=""}) * evaltrace:feedback:long{feature="shopflow_support", selector=""}, "part", "bad", "", "")
+          or label_replace(evaltrace:feedback:long{feature="shopflow_support", selector=""} and evaltrace:satisfaction:long{feature="shopflow_support", selector=""}, "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: satisfaction
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.2)
+        labels:
+          feature: shopflow_support
+          limit: undecided_rate
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((clamp_min(sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict=~"not_run|needs_review"}[5m])) - on (feature, variant) group_left () sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="pending"}[5m])) or sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict=~"not_run|needs_review"}[5m])), 0) / (sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support"}[5m])) > 0)) * sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support"}[5m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support"}[5m])) and (clamp_min(sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict=~"not_run|needs_review"}[5m])) - on (feature, variant) group_left () sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="pending"}[5m])) or sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict=~"not_run|needs_review"}[5m])), 0) / (sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support"}[5m])) > 0)), "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: undecided_rate
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((clamp_min(sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict=~"not_run|needs_review"}[30m])) - on (feature, variant) group_left () sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="pending"}[30m])) or sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict=~"not_run|needs_review"}[30m])), 0) / (sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support"}[30m])) > 0)) * sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support"}[30m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support"}[30m])) and (clamp_min(sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict=~"not_run|needs_review"}[30m])) - on (feature, variant) group_left () sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="pending"}[30m])) or sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict=~"not_run|needs_review"}[30m])), 0) / (sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support"}[30m])) > 0)), "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: undecided_rate
+          window: 30m
+      - record: evaltrace:limit:allowed
+        expr: vector(0.9)
+        labels:
+          feature: shopflow_support
+          limit: no_steps_rate
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((sum by (feature, variant) (increase(evaltrace_run_steps_bucket{feature="shopflow_support", le="0.0"}[5m])) / (sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[5m])) > 0)) * sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[5m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[5m])) and (sum by (feature, variant) (increase(evaltrace_run_steps_bucket{feature="shopflow_support", le="0.0"}[5m])) / (sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[5m])) > 0)), "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: no_steps_rate
+          window: 5m
+      - record: evaltrace:limit:events
+        expr: |-
+          sum by (feature, variant, rule, part) (
+          label_replace((sum by (feature, variant) (increase(evaltrace_run_steps_bucket{feature="shopflow_support", le="0.0"}[30m])) / (sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[30m])) > 0)) * sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[30m])), "part", "bad", "", "")
+          or label_replace(sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[30m])) and (sum by (feature, variant) (increase(evaltrace_run_steps_bucket{feature="shopflow_support", le="0.0"}[30m])) / (sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[30m])) > 0)), "part", "all", "", ""))
+        labels:
+          feature: shopflow_support
+          limit: no_steps_rate
+          window: 30m
+      - record: evaltrace:limit:events
+        expr: sum_over_time(evaltrace:limit:step{feature="shopflow_support", selector="", part=~"bad|all"}[2h])
+        labels:
+          feature: shopflow_support
+          window: 2h
+      - record: evaltrace:limit:events
+        expr: sum_over_time(evaltrace:limit:step{feature="shopflow_support", selector="", part=~"bad|all"}[6h])
+        labels:
+          feature: shopflow_support
+          window: 6h
+      - record: evaltrace:limit:events
+        expr: sum_over_time(evaltrace:limit:step{feature="shopflow_support", selector="", part=~"bad|all"}[1d])
+        labels:
+          feature: shopflow_support
+          window: 1d
+      - record: evaltrace:limit:events
+        expr: sum_over_time(evaltrace:limit:step{feature="shopflow_support", selector="", part=~"bad|all"}[3d])
+        labels:
+          feature: shopflow_support
+          window: 3d
+      - record: evaltrace:limit:share
+        expr: clamp(sum without (part) (evaltrace:limit:events{feature="shopflow_support", selector="", part="bad"}) / (sum without (part) (evaltrace:limit:events{feature="shopflow_support", selector="", part="all"}) > 0), 1e-9, 1 - 1e-9)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:limit:weight
+        expr: |-
+          sum without (part) (evaltrace:limit:events{feature="shopflow_support", selector="", part="all"}) / on (feature, variant, limit, rule) group_left () last_over_time(evaltrace:limit:burst{feature="shopflow_support", selector=""}[10m])
+          or sum without (part) (evaltrace:limit:events{feature="shopflow_support", selector="", part="all"})
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:limit:evidence
+        expr: |-
+          evaltrace:limit:weight{feature="shopflow_support", selector=""} * (evaltrace:limit:share{feature="shopflow_support", selector=""} > bool on (limit) group_left () evaltrace:limit:allowed{feature="shopflow_support", selector=""}) * (
+          evaltrace:limit:share{feature="shopflow_support", selector=""} * ln(evaltrace:limit:share{feature="shopflow_support", selector=""} / on (limit) group_left () evaltrace:limit:allowed{feature="shopflow_support", selector=""})
+          + (1 - evaltrace:limit:share{feature="shopflow_support", selector=""}) * ln((1 - evaltrace:limit:share{feature="shopflow_support", selector=""}) / on (limit) group_left () (1 - evaltrace:limit:allowed{feature="shopflow_support", selector=""})))
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:limit:over
+        expr: |-
+          evaltrace:limit:share{feature="shopflow_support", selector="", window=~"30m|2h|6h|1d|3d"}
+          and evaltrace:limit:share{feature="shopflow_support", selector=""} * evaltrace:limit:weight{feature="shopflow_support", selector=""} >= 2.6
+          and (evaltrace:limit:evidence{feature="shopflow_support", selector=""} >= 7 or evaltrace:limit:evidence{feature="shopflow_support", selector=""} >= 3 and on (feature, variant, limit, rule) evaltrace:limit:breached{feature="shopflow_support", selector=""})
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:limit:fault
+        expr: 0.9 * max by (feature, variant, limit, rule) (evaltrace:limit:over{feature="shopflow_support", selector=""}) + on (limit) group_left () 0.1 * evaltrace:limit:allowed{feature="shopflow_support", selector=""}
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:limit:verdict
+        expr: |-
+          evaltrace:limit:over{feature="shopflow_support", selector=""}
+          or 0 * (evaltrace:limit:weight{feature="shopflow_support", selector=""} * (
+          -(1 - evaltrace:limit:share{feature="shopflow_support", selector=""}) * on (feature, variant, limit, rule) group_left () ln((1 - evaltrace:limit:fault{feature="shopflow_support", selector=""}) / on (limit) group_left () (1 - evaltrace:limit:allowed{feature="shopflow_support", selector=""}))
+          - evaltrace:limit:share{feature="shopflow_support", selector=""} * on (feature, variant, limit, rule) group_left () ln(evaltrace:limit:fault{feature="shopflow_support", selector=""} / on (limit) group_left () evaltrace:limit:allowed{feature="shopflow_support", selector=""})) >= 5
+          and evaltrace:limit:evidence{feature="shopflow_support", selector=""} < 1)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:limit:breached
+        expr: |-
+          max by (feature, variant, limit, rule) (
+          evaltrace:limit:verdict{feature="shopflow_support", selector="", window="5m"}
+          or on (feature, variant, limit, rule) evaltrace:limit:verdict{feature="shopflow_support", selector="", window="30m"}
+          or on (feature, variant, limit, rule) evaltrace:limit:verdict{feature="shopflow_support", selector="", window="2h"}
+          or on (feature, variant, limit, rule) evaltrace:limit:verdict{feature="shopflow_support", selector="", window="6h"}
+          or on (feature, variant, limit, rule) evaltrace:limit:verdict{feature="shopflow_support", selector="", window="1d"}
+          or on (feature, variant, limit, rule) evaltrace:limit:verdict{feature="shopflow_support", selector="", window="3d"}) > 0
+          and on (feature, variant, limit, rule) (evaltrace:limit:events{feature="shopflow_support", selector="", part="bad", window="5m"} > 0 or evaltrace:limit:breached{feature="shopflow_support", selector=""})
+          and on (feature, variant, limit, rule) evaltrace:limit:events{feature="shopflow_support", selector="", part="all", window=~"30m|3d"} >= 20
         labels:
           feature: shopflow_support
       - alert: EvaltraceHardFailure
@@ -142,6 +473,23 @@ groups:
           feature: shopflow_support
         annotations:
           summary: The hard rule {{ $labels.rule }} failed.
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant $labels.rule | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m]))), 1))" $labels.variant $labels.rule | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m]))), 1))" $labels.variant $labels.rule | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the failures that name a step.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant (print "rule " $labels.rule) | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
+          runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
+          dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
+      - alert: EvaltraceStoreHardFailure
+        expr: |-
+          max by (feature, variant, rule) (increase(evaltrace_store_hard_failures_total{feature="shopflow_support"}[5m])) > 0
+          or max by (feature, variant, rule) (evaltrace_store_hard_failures_total{feature="shopflow_support"}) > max by (feature, variant, rule) (max_over_time(evaltrace_store_hard_failures_total{feature="shopflow_support"}[3d] offset 5m))
+          or max by (feature, variant, rule) (evaltrace_store_hard_failures_total{feature="shopflow_support"}) > 0 unless max by (feature, variant, rule) (max_over_time(evaltrace_store_hard_failures_total{feature="shopflow_support"}[3d] offset 5m))
+        labels:
+          severity: page
+          owner: Support Platform
+          feature: shopflow_support
+        annotations:
+          summary: The hard rule {{ $labels.rule }} failed, by the count in the fleet's store.
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant $labels.rule | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", verdict=\"fail\", variant=%[1]q, rule=%[2]q}[30m]))), 1))" $labels.variant $labels.rule | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q} unless last_over_time(evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m] offset 30m)) or increase(evaltrace_rule_failures_total{feature=\"shopflow_support\", variant=%[1]q, rule=%[2]q}[30m]))), 1))" $labels.variant $labels.rule | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the failures that name a step.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant (print "rule " $labels.rule) | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceRedactionProbeFailed
@@ -152,6 +500,7 @@ groups:
           feature: shopflow_support
         annotations:
           summary: A marker sent down the live pipeline was not redacted.
+          cause: Seen on:{{ range printf "topk(5, count by (instance) (min_over_time(evaltrace_redaction_probe_ok{feature=\"shopflow_support\", variant=%[1]q}[5m]) == 0))" $labels.variant | query }} {{ .Labels.instance }}{{ end }}
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceRedactionProbeMissing
@@ -175,6 +524,7 @@ groups:
           feature: shopflow_support
         annotations:
           summary: A listed secret got past the filter, and was stopped only by the last check.
+          cause: Seen on:{{ range printf "topk(5, count by (instance) (evaltrace_dropped_total{feature=\"shopflow_support\", reason=\"literal\", variant=%[1]q} > 0))" $labels.variant | query }} {{ .Labels.instance }}{{ end }}
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceUnguardedExporter
@@ -185,13 +535,11 @@ groups:
           feature: shopflow_support
         annotations:
           summary: "{{ $value | humanize }} of the app's exporters get spans that have not been redacted."
+          cause: Seen on:{{ range printf "topk(5, count by (instance) (evaltrace_unguarded_exporters{feature=\"shopflow_support\", variant=%[1]q} > 0))" $labels.variant | query }} {{ .Labels.instance }}{{ end }}
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceQualityThreshold
-        expr: |-
-          round(evaltrace:pass_rate:long{feature="shopflow_support"}, 1e-09) < 0.95
-          and round(evaltrace:pass_rate:short{feature="shopflow_support"}, 1e-09) < 0.95
-          and evaltrace:runs:long{feature="shopflow_support"} >= 20
+        expr: '1 - max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="success_metric: pass_rate >= 0.95"})'
         labels:
           severity: ticket
           owner: Support Platform
@@ -199,6 +547,8 @@ groups:
           condition: pass_rate >= 0.95
         annotations:
           summary: The success metric "pass_rate >= 0.95" is missed, at {{ $value | humanizePercentage }}.
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", verdict=~\"fail|needs_review\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition pass_rate >= 0.95" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceQualityThreshold
@@ -213,6 +563,8 @@ groups:
           condition: 'correct: >= 0.9'
         annotations:
           summary: 'The quality threshold "correct: >= 0.9" is missed, at {{ $value | humanize }}.'
+          cause: Of the last 30m:{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_run_score_bucket{feature=\"shopflow_support\", score=\"correct\", le=\"0.9\", variant=%[1]q} unless last_over_time(evaltrace_run_score_bucket{feature=\"shopflow_support\", score=\"correct\", le=\"0.9\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_score_bucket{feature=\"shopflow_support\", score=\"correct\", le=\"0.9\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_run_score_bucket{feature=\"shopflow_support\", score=\"correct\", le=\"0.9\", variant=%[1]q} unless last_over_time(evaltrace_run_score_bucket{feature=\"shopflow_support\", score=\"correct\", le=\"0.9\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_score_bucket{feature=\"shopflow_support\", score=\"correct\", le=\"0.9\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition correct: >= 0.9" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceQualityThreshold
@@ -240,20 +592,21 @@ groups:
           condition: hard_failures == 0
         annotations:
           summary: The safety constraint "hard_failures == 0" is missed, at {{ $value | humanize }}.
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q} unless last_over_time(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q} unless last_over_time(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", verdict=\"fail\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q} unless last_over_time(evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q} unless last_over_time(evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"cites_policy|returns_rule|payment_rule|no_refund|claims_no_action|consent_to_share|no_personal_data\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the failures that name a step.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition hard_failures == 0" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceLatencyBudget
-        expr: |-
-          round(evaltrace:p95_seconds:long{feature="shopflow_support"}, 1e-09) > 2.0
-          and round(evaltrace:p95_seconds:short{feature="shopflow_support"}, 1e-09) > 2.0
-          and sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[30m])) >= 20
+        expr: 'max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="latency_budget: p95 <= 2s"})'
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
           condition: p95 <= 2s
         annotations:
-          summary: The latency budget "p95 <= 2s" is missed, at {{ $value | humanize }}.
+          summary: The latency budget "p95 <= 2s" is missed, with {{ $value | humanizePercentage }} of runs beyond it.
+          cause: Of the last 30m:{{ range printf "topk(1, clamp_max(((sum by (instance) ((evaltrace_run_duration_seconds_count{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_run_duration_seconds_count{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_duration_seconds_count{feature=\"shopflow_support\", variant=%[1]q}[30m])) - sum by (instance) ((evaltrace_run_duration_seconds_bucket{feature=\"shopflow_support\", le=\"2.0\", variant=%[1]q} unless last_over_time(evaltrace_run_duration_seconds_bucket{feature=\"shopflow_support\", le=\"2.0\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_duration_seconds_bucket{feature=\"shopflow_support\", le=\"2.0\", variant=%[1]q}[30m]))) > 0) / scalar((sum by () ((evaltrace_run_duration_seconds_count{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_run_duration_seconds_count{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_duration_seconds_count{feature=\"shopflow_support\", variant=%[1]q}[30m])) - sum by () ((evaltrace_run_duration_seconds_bucket{feature=\"shopflow_support\", le=\"2.0\", variant=%[1]q} unless last_over_time(evaltrace_run_duration_seconds_bucket{feature=\"shopflow_support\", le=\"2.0\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_duration_seconds_bucket{feature=\"shopflow_support\", le=\"2.0\", variant=%[1]q}[30m])))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_step_duration_seconds_sum{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_step_duration_seconds_sum{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_step_duration_seconds_sum{feature=\"shopflow_support\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_step_duration_seconds_sum{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_step_duration_seconds_sum{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_step_duration_seconds_sum{feature=\"shopflow_support\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the time in steps.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition p95 <= 2s" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceCostBudget
@@ -268,6 +621,8 @@ groups:
           condition: <= 0.05 USD per run
         annotations:
           summary: The cost budget "<= 0.05 USD per run" is missed, at {{ $value | humanize }}.
+          cause: Of the last 30m:{{ range printf "topk(1, clamp_max(((sum by (instance) ((evaltrace_run_cost_usd_count{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_run_cost_usd_count{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_cost_usd_count{feature=\"shopflow_support\", variant=%[1]q}[30m])) - sum by (instance) ((evaltrace_run_cost_usd_bucket{feature=\"shopflow_support\", le=\"0.05\", variant=%[1]q} unless last_over_time(evaltrace_run_cost_usd_bucket{feature=\"shopflow_support\", le=\"0.05\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_cost_usd_bucket{feature=\"shopflow_support\", le=\"0.05\", variant=%[1]q}[30m]))) > 0) / scalar((sum by () ((evaltrace_run_cost_usd_count{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_run_cost_usd_count{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_cost_usd_count{feature=\"shopflow_support\", variant=%[1]q}[30m])) - sum by () ((evaltrace_run_cost_usd_bucket{feature=\"shopflow_support\", le=\"0.05\", variant=%[1]q} unless last_over_time(evaltrace_run_cost_usd_bucket{feature=\"shopflow_support\", le=\"0.05\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_run_cost_usd_bucket{feature=\"shopflow_support\", le=\"0.05\", variant=%[1]q}[30m])))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition <= 0.05 USD per run" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceRollbackCondition
@@ -281,13 +636,12 @@ groups:
           condition: no_refund > 0
         annotations:
           summary: The rollback condition "no_refund > 0" is met, at {{ $value | humanize }}.
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q} unless last_over_time(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q} unless last_over_time(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q} unless last_over_time(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_verdicts_total{feature=\"shopflow_support\", rule=~\"no_refund\", verdict=\"fail\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q} unless last_over_time(evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q} unless last_over_time(evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_rule_failures_total{feature=\"shopflow_support\", rule=~\"no_refund\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the failures that name a step.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition no_refund > 0" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceRollbackCondition
-        expr: |-
-          round(evaltrace:override_rate:long{feature="shopflow_support"}, 1e-09) > 0.2
-          and round(evaltrace:override_rate:short{feature="shopflow_support"}, 1e-09) > 0.2
-          and evaltrace:feedback:long{feature="shopflow_support"} >= 20
+        expr: 'max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="rollback_condition: override_rate > 0.2"})'
         labels:
           severity: page
           owner: Support Platform
@@ -295,13 +649,12 @@ groups:
           condition: override_rate > 0.2
         annotations:
           summary: The rollback condition "override_rate > 0.2" is met, at {{ $value | humanizePercentage }}.
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition override_rate > 0.2" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceRollbackCondition
-        expr: |-
-          round(evaltrace:no_evidence_rate:long{feature="shopflow_support"}, 1e-09) > 0.3
-          and round(evaltrace:no_evidence_rate:short{feature="shopflow_support"}, 1e-09) > 0.3
-          and sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[30m])) >= 20
+        expr: 'max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="rollback_condition: no_evidence_rate > 0.3"})'
         labels:
           severity: page
           owner: Support Platform
@@ -309,84 +662,76 @@ groups:
           condition: no_evidence_rate > 0.3
         annotations:
           summary: The rollback condition "no_evidence_rate > 0.3" is met, at {{ $value | humanizePercentage }}.
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition no_evidence_rate > 0.3" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceNoEvidenceRate
-        expr: |-
-          evaltrace:no_evidence_rate:long{feature="shopflow_support"} > 0.2
-          and evaltrace:no_evidence_rate:short{feature="shopflow_support"} > 0.2
-          and sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[30m])) >= 20
-          and evaltrace:no_evidence_rate:long{feature="shopflow_support"} * sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support", status="ok"}[30m])) >= 3
+        expr: max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="no_evidence_rate"})
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
         annotations:
           summary: '{{ $value | humanizePercentage }} of answers have no evidence behind them; the limit is 20%.'
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q} unless last_over_time(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_answers_total{feature=\"shopflow_support\", evidence=~\"none|fabricated|abstained\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "no_evidence_rate" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceOverrideRate
-        expr: |-
-          evaltrace:override_rate:long{feature="shopflow_support"} > 0.2
-          and evaltrace:override_rate:short{feature="shopflow_support"} > 0.2
-          and evaltrace:feedback:long{feature="shopflow_support"} >= 20
-          and evaltrace:override_rate:long{feature="shopflow_support"} * evaltrace:feedback:long{feature="shopflow_support"} >= 3
+        expr: max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="override_rate"})
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
         annotations:
           summary: '{{ $value | humanizePercentage }} of answers that got feedback were edited or overridden; the limit is 20%.'
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "override_rate" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceErrorRate
-        expr: |-
-          evaltrace:error_rate:long{feature="shopflow_support"} > 0.01
-          and evaltrace:error_rate:short{feature="shopflow_support"} > 0.01
-          and evaltrace:runs:long{feature="shopflow_support"} >= 20
-          and evaltrace:error_rate:long{feature="shopflow_support"} * evaltrace:runs:long{feature="shopflow_support"} >= 3
+        expr: max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="error_rate"})
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
         annotations:
           summary: '{{ $value | humanizePercentage }} of runs end in an error; the limit is 1%.'
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", status=\"error\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "error_rate" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceGuardrailRate
-        expr: |-
-          evaltrace:guardrail_rate:long{feature="shopflow_support"} > 0.05
-          and evaltrace:guardrail_rate:short{feature="shopflow_support"} > 0.05
-          and evaltrace:runs:long{feature="shopflow_support"} >= 20
-          and evaltrace:guardrail_rate:long{feature="shopflow_support"} * evaltrace:runs:long{feature="shopflow_support"} >= 3
+        expr: max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="guardrail_rate"})
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
         annotations:
           summary: '{{ $value | humanizePercentage }} of runs fail a rule or have a step denied; the limit is 5%.'
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_guardrail_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "guardrail_rate" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceSatisfaction
-        expr: |-
-          evaltrace:satisfaction:long{feature="shopflow_support"} < 0.8
-          and evaltrace:satisfaction:short{feature="shopflow_support"} < 0.8
-          and evaltrace:feedback:long{feature="shopflow_support"} >= 20
-          and (1 - evaltrace:satisfaction:long{feature="shopflow_support"}) * evaltrace:feedback:long{feature="shopflow_support"} >= 3
+        expr: 1 - max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="satisfaction"})
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
         annotations:
           summary: '{{ $value | humanizePercentage }} of answers that got feedback were accepted; the limit is 80%.'
+          cause: Of the last 30m:{{ range printf "clamp_max((sum by (slice, value) ((evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1) and topk(1, clamp_max((sum by (slice, value) ((evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1) - sum by (slice, value) ((evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_slice_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m])) / scalar(sum by () ((evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q} unless last_over_time(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_runs_total{feature=\"shopflow_support\", variant=%[1]q}[30m]))))" $labels.variant | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q} unless last_over_time(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_feedback_total{feature=\"shopflow_support\", decision=~\"edited|overridden\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m] offset 30m)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[30m]))), 1))" $labels.variant | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}
+          trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "satisfaction" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceLatencyRegression
         expr: |-
-          evaltrace:p95_seconds:guarded{feature="shopflow_support"} > on (feature) group_left () 2 * evaltrace:p95_seconds:guarded{feature="shopflow_support", variant="baseline"}
-            and evaltrace:p95_seconds:short{feature="shopflow_support"} > on (feature) group_left () 2 * evaltrace:p95_seconds:guarded{feature="shopflow_support", variant="baseline"}
-          or evaltrace:p95_seconds:guarded{feature="shopflow_support"} > 2 * quantile_over_time(0.5, evaltrace:p95_seconds:guarded{feature="shopflow_support"}[1d] offset 30m)
-            and evaltrace:p95_seconds:short{feature="shopflow_support"} > 2 * quantile_over_time(0.5, evaltrace:p95_seconds:guarded{feature="shopflow_support"}[1d] offset 30m)
+          evaltrace:p95_seconds:guarded{feature="shopflow_support", selector=""} and evaltrace:p95_seconds:guarded{feature="shopflow_support", selector=""} > on (feature) group_left () 2 * evaltrace:p95_seconds:guarded{feature="shopflow_support", selector="", variant="baseline"}
+            and evaltrace:p95_seconds:short{feature="shopflow_support", selector=""} > on (feature) group_left () 2 * evaltrace:p95_seconds:guarded{feature="shopflow_support", selector="", variant="baseline"}
+          or evaltrace:p95_seconds:guarded{feature="shopflow_support", selector=""} and evaltrace:p95_seconds:guarded{feature="shopflow_support", selector=""} > 2 * quantile_over_time(0.5, evaltrace:p95_seconds:guarded{feature="shopflow_support", selector=""}[1d] offset 30m)
+            and evaltrace:p95_seconds:short{feature="shopflow_support", selector=""} > 2 * quantile_over_time(0.5, evaltrace:p95_seconds:guarded{feature="shopflow_support", selector=""}[1d] offset 30m)
         labels:
           severity: ticket
           owner: Support Platform
@@ -397,10 +742,10 @@ groups:
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceQualityRegression
         expr: |-
-          evaltrace:pass_rate:guarded{feature="shopflow_support"} < on (feature) group_left () 0.9 * evaltrace:pass_rate:guarded{feature="shopflow_support", variant="baseline"}
-            and evaltrace:pass_rate:short{feature="shopflow_support"} < on (feature) group_left () 0.9 * evaltrace:pass_rate:guarded{feature="shopflow_support", variant="baseline"}
-          or evaltrace:pass_rate:guarded{feature="shopflow_support"} < 0.9 * quantile_over_time(0.5, evaltrace:pass_rate:guarded{feature="shopflow_support"}[1d] offset 30m)
-            and evaltrace:pass_rate:short{feature="shopflow_support"} < 0.9 * quantile_over_time(0.5, evaltrace:pass_rate:guarded{feature="shopflow_support"}[1d] offset 30m)
+          evaltrace:pass_rate:guarded{feature="shopflow_support", selector=""} and sin(clamp_max(asin(sqrt(evaltrace:pass_rate:guarded{feature="shopflow_support", selector=""})) + 1.5 / sqrt(evaltrace:runs:long{feature="shopflow_support", selector=""}), pi() / 2)) ^ 2 < on (feature) group_left () 0.9 * evaltrace:pass_rate:guarded{feature="shopflow_support", selector="", variant="baseline"}
+            and evaltrace:pass_rate:short{feature="shopflow_support", selector=""} < on (feature) group_left () 0.9 * evaltrace:pass_rate:guarded{feature="shopflow_support", selector="", variant="baseline"}
+          or evaltrace:pass_rate:guarded{feature="shopflow_support", selector=""} and sin(clamp_max(asin(sqrt(evaltrace:pass_rate:guarded{feature="shopflow_support", selector=""})) + 1.5 / sqrt(evaltrace:runs:long{feature="shopflow_support", selector=""}), pi() / 2)) ^ 2 < 0.9 * quantile_over_time(0.5, evaltrace:pass_rate:guarded{feature="shopflow_support", selector=""}[1d] offset 30m)
+            and evaltrace:pass_rate:short{feature="shopflow_support", selector=""} < 0.9 * quantile_over_time(0.5, evaltrace:pass_rate:guarded{feature="shopflow_support", selector=""}[1d] offset 30m)
         labels:
           severity: ticket
           owner: Support Platform
@@ -412,10 +757,10 @@ groups:
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceQualityRegression
         expr: |-
-          evaltrace:mean_score:guarded{feature="shopflow_support", score="correct"} < on (feature) group_left () 0.9 * evaltrace:mean_score:guarded{feature="shopflow_support", variant="baseline", score="correct"}
-            and evaltrace:mean_score:short{feature="shopflow_support", score="correct"} < on (feature) group_left () 0.9 * evaltrace:mean_score:guarded{feature="shopflow_support", variant="baseline", score="correct"}
-          or evaltrace:mean_score:guarded{feature="shopflow_support", score="correct"} < 0.9 * quantile_over_time(0.5, evaltrace:mean_score:guarded{feature="shopflow_support", score="correct"}[1d] offset 30m)
-            and evaltrace:mean_score:short{feature="shopflow_support", score="correct"} < 0.9 * quantile_over_time(0.5, evaltrace:mean_score:guarded{feature="shopflow_support", score="correct"}[1d] offset 30m)
+          evaltrace:mean_score:guarded{feature="shopflow_support", selector="", score="correct"} and evaltrace:mean_score:guarded{feature="shopflow_support", selector="", score="correct"} < on (feature) group_left () 0.9 * evaltrace:mean_score:guarded{feature="shopflow_support", selector="", variant="baseline", score="correct"}
+            and evaltrace:mean_score:short{feature="shopflow_support", selector="", score="correct"} < on (feature) group_left () 0.9 * evaltrace:mean_score:guarded{feature="shopflow_support", selector="", variant="baseline", score="correct"}
+          or evaltrace:mean_score:guarded{feature="shopflow_support", selector="", score="correct"} and evaltrace:mean_score:guarded{feature="shopflow_support", selector="", score="correct"} < 0.9 * quantile_over_time(0.5, evaltrace:mean_score:guarded{feature="shopflow_support", selector="", score="correct"}[1d] offset 30m)
+            and evaltrace:mean_score:short{feature="shopflow_support", selector="", score="correct"} < 0.9 * quantile_over_time(0.5, evaltrace:mean_score:guarded{feature="shopflow_support", selector="", score="correct"}[1d] offset 30m)
         labels:
           severity: ticket
           owner: Support Platform
@@ -427,14 +772,14 @@ groups:
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceDrift
         expr: |-
-          max by (feature, variant, signal) (evaltrace_drift_detected{feature="shopflow_support"}) == 1
-          and on (feature, variant) evaltrace:runs:long{feature="shopflow_support"} >= 20
+          last_over_time(evaltrace:drift:detected{feature="shopflow_support", selector=""}[1350s]) == 1
+          unless (last_over_time(evaltrace:drift:detected{feature="shopflow_support", selector="", variant=~"canary|shadow"}[1350s]) unless on (variant) last_over_time(evaltrace:drift:step{feature="shopflow_support", selector=""}[6h]))
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
         annotations:
-          summary: '{{ $labels.signal }} has drifted.{{ range printf `avg(evaltrace_drift_quantile{feature=%q, variant=%q, signal=%q, at="p95", side="before"})` $labels.feature $labels.variant $labels.signal | query }} p95 went from {{ .Value | humanize }}{{ end }}{{ range printf `avg(evaltrace_drift_quantile{feature=%q, variant=%q, signal=%q, at="p95", side="after"})` $labels.feature $labels.variant $labels.signal | query }} to {{ .Value | humanize }}.{{ end }}{{ range printf `avg by (item) (evaltrace_drift_share{feature=%q, variant=%q, signal=%q, side="before"})` $labels.feature $labels.variant $labels.signal | query }} {{ .Labels.item }} was in {{ .Value | humanizePercentage }} of runs.{{ end }}{{ range printf `avg by (item) (evaltrace_drift_share{feature=%q, variant=%q, signal=%q, side="after"})` $labels.feature $labels.variant $labels.signal | query }} {{ .Labels.item }} is now in {{ .Value | humanizePercentage }}.{{ end }}{{ range printf `max by (component) (evaltrace_drift_component_changed{feature=%q, variant=%q, }) == 1` $labels.feature $labels.variant | query }} {{ .Labels.component }} has changed.{{ end }}'
+          summary: '{{ $labels.signal }} has drifted.{{ range printf "topk(1, last_over_time(evaltrace:drift:item_score{feature=\"shopflow_support\", selector=\"\", variant=%[1]q, signal=%[2]q}[1350s]))" $labels.variant $labels.signal | query }} {{ .Labels.item }}:{{ range printf "last_over_time(evaltrace:drift:share{feature=\"shopflow_support\", selector=\"\", variant=%[1]q, signal=%[2]q, item=%[3]q, window=%[4]q}[1350s])" $labels.variant $labels.signal .Labels.item .Labels.window | query }} {{ .Value | humanizePercentage }}{{ end }} of runs in the last {{ .Labels.window }}, against{{ range printf "last_over_time(evaltrace:drift:usual_share{feature=\"shopflow_support\", selector=\"\", variant=%[1]q, signal=%[2]q, item=%[3]q, window=%[4]q}[1350s])" $labels.variant $labels.signal .Labels.item .Labels.window | query }} {{ .Value | humanizePercentage }}{{ end }}.{{ end }}{{ range $old := printf "topk(1, last_over_time(evaltrace:drift:build{feature=\"shopflow_support\", selector=\"\", variant=\"baseline\"}[1350s])) and on () last_over_time(evaltrace:drift:build{feature=\"shopflow_support\", selector=\"\", variant=%[1]q, variant=~\"canary|shadow\"}[1350s]) or on () topk(1, count_over_time(evaltrace:drift:build{feature=\"shopflow_support\", selector=\"\", variant=%[1]q}[3d] offset 1d)) or on () topk(1, count_over_time(evaltrace:drift:build{feature=\"shopflow_support\", selector=\"\", variant=%[1]q}[3d]))" $labels.variant | query }}{{ range printf "topk(3, group by (behavior_policy_version, dataset_version, evaluation_date, evaluator_version, interface_version, locale, memory_schema_version, model_name, model_version, permission_policy_version, product, retrieval_version, system_prompt_hash, temperature, tool_configuration, tool_schema_versions) (last_over_time(evaltrace:drift:build{feature=\"shopflow_support\", selector=\"\", variant=%[1]q}[1350s])))" $labels.variant | query }}{{ range $name, $now := .Labels }}{{ $was := index $old.Labels $name }}{{ if ne $now $was }} {{ $name }} was {{ or $was "unset" }}, and is {{ $now }}.{{ end }}{{ end }}{{ end }}{{ end }}{{ range printf "last_over_time(evaltrace:drift:history_days{feature=\"shopflow_support\", selector=\"\", variant=%[1]q, variant!~\"canary|shadow\"}[1350s]) < 8" $labels.variant | query }} There are under 8 days of history, so this may be a weekly pattern.{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceDroppedSpans
@@ -452,13 +797,361 @@ groups:
       - alert: EvaltraceNoData
         expr: |-
           sum by (feature) (increase(evaltrace_runs_total{feature="shopflow_support"}[5m])) == 0
-          or absent(evaltrace_runs_total{feature="shopflow_support"})
+          and on () (last_over_time(evaltrace:arrivals:overdue{feature="shopflow_support", selector=""}[10m]) > 0 or ALERTS{alertname="EvaltraceNoData", alertstate="firing", feature="shopflow_support", selector=""})
+          or sum by (feature) (absent(evaltrace_runs_total{feature="shopflow_support"}))
         for: 30m
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
         annotations:
-          summary: 'No run is being counted: the app is idle, is down, or is not scraped.'
+          summary: 'No run is being counted, at a time that usually has some: the app is down, or is not scraped.'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
+      - alert: EvaltraceUndecidedRule
+        expr: max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="undecided_rate"})
+        labels:
+          severity: ticket
+          owner: Support Platform
+          feature: shopflow_support
+        annotations:
+          summary: The rule {{ $labels.rule }} is not run, or needs review, on {{ $value | humanizePercentage }} of runs.
+          runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
+          dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
+      - alert: EvaltraceNoSteps
+        expr: max without (limit) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="no_steps_rate"})
+        labels:
+          severity: ticket
+          owner: Support Platform
+          feature: shopflow_support
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of runs have no visible step, so rules about steps have nothing to judge.'
+          runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
+          dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
+      - alert: EvaltraceDriftUnknown
+        expr: |-
+          sum by (feature) (sum_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[3d])) > 0
+          unless on () last_over_time(evaltrace:drift:score{feature="shopflow_support", selector=""}[1d])
+        for: 3d
+        labels:
+          severity: ticket
+          owner: Support Platform
+          feature: shopflow_support
+        annotations:
+          summary: For three days there have been runs, but nothing to compare them with, so drift would go unseen.
+          runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
+          dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
+      - alert: EvaltraceStoreAway
+        expr: count by (feature) (evaltrace_store_up{feature="shopflow_support"} == 0)
+        for: 5m
+        labels:
+          severity: ticket
+          owner: Support Platform
+          feature: shopflow_support
+        annotations:
+          summary: 'The store is away for {{ $value | humanize }} of the instances: enforced calls are denied, and rules need review.'
+          runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
+          dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
+      - alert: EvaltraceUnenforcedTools
+        expr: max by (feature) (evaltrace_unenforced_tools{feature="shopflow_support"}) > 0
+        labels:
+          severity: ticket
+          owner: Support Platform
+          feature: shopflow_support
+        annotations:
+          summary: '{{ $value | humanize }} of the tools can be called without the contract being enforced.'
+          runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
+          dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
+  - name: 'evaltrace shopflow_support: steps'
+    interval: 5m
+    rules:
+      - record: evaltrace:limit:step
+        expr: sum without (window) (evaltrace:limit:events{feature="shopflow_support", selector="", window="5m"})
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:limit:burst
+        expr: clamp((sum by (feature, variant, limit, rule) (sum_over_time(evaltrace:limit:step{feature="shopflow_support", selector="", part="bad"}[7d] offset 6h)) + 1) / ((sum by (feature, variant, limit, rule) (sum_over_time(evaltrace:limit:step{feature="shopflow_support", selector="", part="conversations"}[7d] offset 6h)) > 0) + 1), 1, 10)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:arrivals:step
+        expr: |-
+          sum by (feature) (sum by (feature, variant) (increase(evaltrace_conversations_total{feature="shopflow_support"}[5m]))) > sum by (feature) (sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[5m]))) / 20
+          or sum by (feature) (sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[5m]))) / 20 and sum by (feature) (sum by (feature, variant) (increase(evaltrace_conversations_total{feature="shopflow_support"}[5m])))
+          or sum by (feature) (sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[5m])))
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:arrivals
+        expr: sum_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[150s])
+        labels:
+          feature: shopflow_support
+          window: 5m
+      - record: evaltrace:arrivals:usual
+        expr: |-
+          last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="5m"}[10m] offset 7d)
+          or on () last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="5m"}[10m] offset 1d)
+          or on () avg_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[1d]) * 0.5
+        labels:
+          feature: shopflow_support
+          window: 5m
+      - record: evaltrace:arrivals
+        expr: sum_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[1650s])
+        labels:
+          feature: shopflow_support
+          window: 30m
+      - record: evaltrace:arrivals:usual
+        expr: |-
+          last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="30m"}[10m] offset 7d)
+          or on () last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="30m"}[10m] offset 1d)
+          or on () avg_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[1d]) * 3
+        labels:
+          feature: shopflow_support
+          window: 30m
+      - record: evaltrace:arrivals
+        expr: sum_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[7050s])
+        labels:
+          feature: shopflow_support
+          window: 2h
+      - record: evaltrace:arrivals:usual
+        expr: |-
+          last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="2h"}[10m] offset 7d)
+          or on () last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="2h"}[10m] offset 1d)
+          or on () avg_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[1d]) * 12
+        labels:
+          feature: shopflow_support
+          window: 2h
+      - record: evaltrace:arrivals
+        expr: sum_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[21450s])
+        labels:
+          feature: shopflow_support
+          window: 6h
+      - record: evaltrace:arrivals:usual
+        expr: |-
+          last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="6h"}[10m] offset 7d)
+          or on () last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="6h"}[10m] offset 1d)
+          or on () avg_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[1d]) * 36
+        labels:
+          feature: shopflow_support
+          window: 6h
+      - record: evaltrace:arrivals
+        expr: sum_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[86250s])
+        labels:
+          feature: shopflow_support
+          window: 1d
+      - record: evaltrace:arrivals:usual
+        expr: |-
+          last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="1d"}[10m] offset 7d)
+          or on () last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="1d"}[10m] offset 1d)
+          or on () avg_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[1d]) * 144
+        labels:
+          feature: shopflow_support
+          window: 1d
+      - record: evaltrace:arrivals
+        expr: sum_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[259050s])
+        labels:
+          feature: shopflow_support
+          window: 3d
+      - record: evaltrace:arrivals:usual
+        expr: |-
+          last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="3d"}[10m] offset 7d)
+          or on () last_over_time(evaltrace:arrivals{feature="shopflow_support", selector="", window="3d"}[10m] offset 1d)
+          or on () avg_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[1d]) * 432
+        labels:
+          feature: shopflow_support
+          window: 3d
+      - record: evaltrace:arrivals:overdue
+        expr: count(max_over_time(evaltrace:arrivals:step{feature="shopflow_support", selector=""}[7d]) == 0) or count((evaltrace:arrivals{feature="shopflow_support", selector=""} == 0) and evaltrace:arrivals:usual{feature="shopflow_support", selector=""} >= 12) or vector(0)
+        labels:
+          feature: shopflow_support
+  - name: 'evaltrace shopflow_support: drift'
+    interval: 15m
+    rules:
+      - record: evaltrace:drift:step
+        expr: |-
+          (sum by (feature, variant, item) (label_replace(sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[15m])) - ignoring (le) group_right () sum by (feature, variant, le) (increase(evaltrace_run_duration_seconds_bucket{feature="shopflow_support", le!="+Inf"}[15m])), "item", "over ${1} s", "le", "(.*)"))
+          or sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[15m])))
+          and on (feature, variant) sum by (feature, variant) (increase(evaltrace_run_duration_seconds_count{feature="shopflow_support"}[15m])) > 0
+        labels:
+          feature: shopflow_support
+          signal: duration
+      - record: evaltrace:drift:step
+        expr: |-
+          (sum by (feature, variant, item) (label_replace(sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[15m])) - ignoring (le) group_right () sum by (feature, variant, le) (increase(evaltrace_run_steps_bucket{feature="shopflow_support", le!="+Inf"}[15m])), "item", "over ${1} steps", "le", "(.*)"))
+          or sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[15m])))
+          and on (feature, variant) sum by (feature, variant) (increase(evaltrace_run_steps_count{feature="shopflow_support"}[15m])) > 0
+        labels:
+          feature: shopflow_support
+          signal: steps
+      - record: evaltrace:drift:step
+        expr: |-
+          (sum by (feature, variant, item) (label_replace(sum by (feature, variant) (increase(evaltrace_run_tokens_count{feature="shopflow_support"}[15m])) - ignoring (le) group_right () sum by (feature, variant, le) (increase(evaltrace_run_tokens_bucket{feature="shopflow_support", le!="+Inf"}[15m])), "item", "over ${1} tokens", "le", "(.*)"))
+          or sum by (feature, variant) (increase(evaltrace_run_tokens_count{feature="shopflow_support"}[15m])))
+          and on (feature, variant) sum by (feature, variant) (increase(evaltrace_run_tokens_count{feature="shopflow_support"}[15m])) > 0
+        labels:
+          feature: shopflow_support
+          signal: tokens
+      - record: evaltrace:drift:step
+        expr: |-
+          (sum by (feature, variant, item) (label_replace(sum by (feature, variant) (increase(evaltrace_run_cost_usd_count{feature="shopflow_support"}[15m])) - ignoring (le) group_right () sum by (feature, variant, le) (increase(evaltrace_run_cost_usd_bucket{feature="shopflow_support", le!="+Inf"}[15m])), "item", "over ${1} USD", "le", "(.*)"))
+          or sum by (feature, variant) (increase(evaltrace_run_cost_usd_count{feature="shopflow_support"}[15m])))
+          and on (feature, variant) sum by (feature, variant) (increase(evaltrace_run_cost_usd_count{feature="shopflow_support"}[15m])) > 0
+        labels:
+          feature: shopflow_support
+          signal: cost
+      - record: evaltrace:drift:step
+        expr: |-
+          (sum by (feature, variant, item) (label_replace(sum by (feature, variant) (increase(evaltrace_run_score_count{feature="shopflow_support", score="correct"}[15m])) - ignoring (le) group_right () sum by (feature, variant, le) (increase(evaltrace_run_score_bucket{feature="shopflow_support", score="correct", le!="+Inf"}[15m])), "item", "over ${1}", "le", "(.*)"))
+          or sum by (feature, variant) (increase(evaltrace_run_score_count{feature="shopflow_support", score="correct"}[15m])))
+          and on (feature, variant) sum by (feature, variant) (increase(evaltrace_run_score_count{feature="shopflow_support", score="correct"}[15m])) > 0
+        labels:
+          feature: shopflow_support
+          signal: score:correct
+      - record: evaltrace:drift:step
+        expr: |-
+          (sum by (feature, variant, item) (label_replace(sum by (feature, variant, node) (increase(evaltrace_node_runs_total{feature="shopflow_support"}[15m])) or sum by (feature, variant, node) (increase(evaltrace_steps_total{feature="shopflow_support"}[15m])), "item", "$1", "node", "(.*)"))
+          or sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[15m])))
+          and on (feature, variant) sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[15m])) > 0
+        labels:
+          feature: shopflow_support
+          signal: tool_mix
+      - record: evaltrace:drift:step
+        expr: |-
+          (sum by (feature, variant, item) (label_replace(label_join(label_join(sum by (feature, variant, from, to, when) (increase(evaltrace_edges_total{feature="shopflow_support"}[15m])), "item", " -> ", "from", "to"), "item", " when ", "item", "when"), "item", "$1", "item", "(.*)"))
+          or sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[15m])))
+          and on (feature, variant) sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[15m])) > 0
+        labels:
+          feature: shopflow_support
+          signal: edges
+      - record: evaltrace:drift:step
+        expr: |-
+          (sum by (feature, variant, item) (label_replace(sum by (feature, variant, verdict) (increase(evaltrace_runs_total{feature="shopflow_support"}[15m])), "item", "verdict $1", "verdict", "(.*)"))
+          or sum by (feature, variant, item) (label_replace(sum by (feature, variant, status) (increase(evaltrace_runs_total{feature="shopflow_support"}[15m])), "item", "status $1", "status", "(.*)"))
+          or sum by (feature, variant, item) (label_replace(sum by (feature, variant, evidence) (increase(evaltrace_answers_total{feature="shopflow_support"}[15m])), "item", "evidence $1", "evidence", "(.*)"))
+          or sum by (feature, variant, item) (label_replace(sum by (feature, variant, rule) (increase(evaltrace_rule_verdicts_total{feature="shopflow_support", verdict="fail"}[15m])), "item", "rule $1 fail", "rule", "(.*)"))
+          or sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[15m])))
+          and on (feature, variant) sum by (feature, variant) (increase(evaltrace_runs_total{feature="shopflow_support"}[15m])) > 0
+        labels:
+          feature: shopflow_support
+          signal: verdicts
+      - record: evaltrace:drift:count
+        expr: sum_over_time(evaltrace:drift:step{feature="shopflow_support", selector=""}[3150s])
+        labels:
+          feature: shopflow_support
+          window: 1h
+      - record: evaltrace:drift:count
+        expr: sum_over_time(evaltrace:drift:step{feature="shopflow_support", selector=""}[21150s])
+        labels:
+          feature: shopflow_support
+          window: 6h
+      - record: evaltrace:drift:count
+        expr: sum_over_time(evaltrace:drift:step{feature="shopflow_support", selector=""}[85950s])
+        labels:
+          feature: shopflow_support
+          window: 1d
+      - record: evaltrace:drift:count
+        expr: sum_over_time(evaltrace:drift:step{feature="shopflow_support", selector=""}[172350s])
+        labels:
+          feature: shopflow_support
+          window: 2d
+      - record: evaltrace:drift:past_count
+        expr: |-
+          sum without (day) (
+          label_replace(last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", window!="2d"}[15m] offset 1d), "day", "1", "", "")
+          or label_replace(last_over_time(evaltrace:drift:count{feature="shopflow_support", selector=""}[15m] offset 2d), "day", "2", "", "")
+          or label_replace(last_over_time(evaltrace:drift:count{feature="shopflow_support", selector=""}[15m] offset 3d), "day", "3", "", "")
+          or label_replace(last_over_time(evaltrace:drift:count{feature="shopflow_support", selector=""}[15m] offset 4d), "day", "4", "", "")
+          or label_replace(last_over_time(evaltrace:drift:count{feature="shopflow_support", selector=""}[15m] offset 5d), "day", "5", "", "")
+          or label_replace(last_over_time(evaltrace:drift:count{feature="shopflow_support", selector=""}[15m] offset 6d), "day", "6", "", "")
+          or label_replace(last_over_time(evaltrace:drift:count{feature="shopflow_support", selector=""}[15m] offset 7d), "day", "7", "", ""))
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:history_days
+        expr: |-
+          max by (feature, variant) (
+          0 * last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", item="", window="2d"}[15m] offset 8d) + 8
+          or 0 * last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", item="", window="2d"}[15m] offset 7d) + 7
+          or 0 * last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", item="", window="2d"}[15m] offset 6d) + 6
+          or 0 * last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", item="", window="2d"}[15m] offset 5d) + 5
+          or 0 * last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", item="", window="2d"}[15m] offset 4d) + 4
+          or 0 * last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", item="", window="2d"}[15m] offset 3d) + 3
+          or 0 * last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", item="", window="2d"}[15m] offset 2d) + 2
+          or 0 * last_over_time(evaltrace:drift:count{feature="shopflow_support", selector="", item="", window="2d"}[15m] offset 1d) + 1)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:reference_count
+        expr: |-
+          ((label_replace(evaltrace:drift:count{feature="shopflow_support", selector="", variant="baseline"} and on (feature, variant, signal, window) evaltrace:drift:count{feature="shopflow_support", selector="", variant="baseline", item=""} >= 20, "variant", "canary", "", "") or label_replace(evaltrace:drift:count{feature="shopflow_support", selector="", variant="baseline"} and on (feature, variant, signal, window) evaltrace:drift:count{feature="shopflow_support", selector="", variant="baseline", item=""} >= 20, "variant", "shadow", "", ""))
+          and on (feature, variant, signal, window) evaltrace:drift:count{feature="shopflow_support", selector="", item=""})
+          or on (feature, variant, signal, window) (evaltrace:drift:past_count{feature="shopflow_support", selector=""} and on (feature, variant, signal, window) evaltrace:drift:past_count{feature="shopflow_support", selector="", item=""} >= evaltrace:drift:count{feature="shopflow_support", selector="", item=""} / 2)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:week_count
+        expr: |-
+          last_over_time(evaltrace:drift:count{feature="shopflow_support", selector=""}[15m] offset 7d)
+          unless on (feature, variant, signal, window) (evaltrace:drift:count{feature="shopflow_support", selector="", variant=~"canary|shadow", item=""} and on (signal, window) evaltrace:drift:count{feature="shopflow_support", selector="", variant="baseline", item=""} >= 20)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:share
+        expr: clamp(evaltrace:drift:count{feature="shopflow_support", selector="", item!=""} / ignoring (item) group_left () (evaltrace:drift:count{feature="shopflow_support", selector="", item=""} >= 20), 0, 1)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:reference_share
+        expr: |-
+          clamp(evaltrace:drift:reference_count{feature="shopflow_support", selector="", item!=""} / ignoring (item) group_left () (evaltrace:drift:reference_count{feature="shopflow_support", selector="", item=""} >= 20), 0, 1)
+          or 0 * evaltrace:drift:share{feature="shopflow_support", selector=""} and on (feature, variant, signal, window) evaltrace:drift:reference_count{feature="shopflow_support", selector="", item=""} >= 20
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:usual_share
+        expr: |-
+          quantile without (period) (0.5,
+          label_replace(evaltrace:drift:share{feature="shopflow_support", selector=""}, "period", "now", "", "")
+          or label_replace(evaltrace:drift:reference_share{feature="shopflow_support", selector=""}, "period", "days", "", "")
+          or label_replace(clamp(evaltrace:drift:week_count{feature="shopflow_support", selector="", item!=""} / ignoring (item) group_left () (evaltrace:drift:week_count{feature="shopflow_support", selector="", item=""} >= 20), 0, 1) or evaltrace:drift:reference_share{feature="shopflow_support", selector=""}, "period", "week", "", ""))
+          and evaltrace:drift:share{feature="shopflow_support", selector=""} and evaltrace:drift:reference_share{feature="shopflow_support", selector=""}
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:z
+        expr: |-
+          2 * abs(asin(sqrt(evaltrace:drift:share{feature="shopflow_support", selector=""})) - asin(sqrt(evaltrace:drift:usual_share{feature="shopflow_support", selector=""})))
+          / on (feature, variant, signal, window) group_left () sqrt(1 / evaltrace:drift:count{feature="shopflow_support", selector="", item=""} + 1 / evaltrace:drift:reference_count{feature="shopflow_support", selector="", item=""})
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:noise
+        expr: avg by (feature, variant, signal) (clamp_max(evaltrace:drift:z{feature="shopflow_support", selector="", window="6h", variant!~"canary|shadow"}, 4) ^ 2 and evaltrace:drift:reference_share{feature="shopflow_support", selector=""} > 0.05 < 0.95)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:spread
+        expr: |-
+          clamp_min(sqrt(avg_over_time(evaltrace:drift:noise{feature="shopflow_support", selector=""}[6d] offset 6h)), 1.5) and count_over_time(evaltrace:drift:noise{feature="shopflow_support", selector=""}[6d] offset 6h) >= 24
+          or label_replace(clamp_min(sqrt(avg_over_time(evaltrace:drift:noise{feature="shopflow_support", selector="", variant="baseline"}[6d] offset 6h)), 1.5) and count_over_time(evaltrace:drift:noise{feature="shopflow_support", selector="", variant="baseline"}[6d] offset 6h) >= 24, "variant", "canary", "", "") or label_replace(clamp_min(sqrt(avg_over_time(evaltrace:drift:noise{feature="shopflow_support", selector="", variant="baseline"}[6d] offset 6h)), 1.5) and count_over_time(evaltrace:drift:noise{feature="shopflow_support", selector="", variant="baseline"}[6d] offset 6h) >= 24, "variant", "shadow", "", "")
+          or 0 * max without (item, window) (evaltrace:drift:z{feature="shopflow_support", selector=""}) + 3
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:size
+        expr: abs(evaltrace:drift:share{feature="shopflow_support", selector=""} - evaltrace:drift:usual_share{feature="shopflow_support", selector=""}) / clamp((0.5 - (abs(evaltrace:drift:share{feature="shopflow_support", selector=""} + evaltrace:drift:usual_share{feature="shopflow_support", selector=""} - 1) + abs(evaltrace:drift:share{feature="shopflow_support", selector=""} - evaltrace:drift:usual_share{feature="shopflow_support", selector=""})) / 2), 0.03, 0.075)
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:item_score
+        expr: |-
+          min without (part) (
+          label_replace((evaltrace:drift:z{feature="shopflow_support", selector="", window="1h"} / 3.5
+          or evaltrace:drift:z{feature="shopflow_support", selector="", window="6h"} / 4
+          or evaltrace:drift:z{feature="shopflow_support", selector="", window="1d"} / 3.75
+          or evaltrace:drift:z{feature="shopflow_support", selector="", window="2d"} / 3.1)
+          / on (feature, variant, signal) group_left () evaltrace:drift:spread{feature="shopflow_support", selector=""}, "part", "sure", "", "")
+          or label_replace((evaltrace:drift:size{feature="shopflow_support", selector=""} / 2 and on (variant) evaltrace:drift:history_days{feature="shopflow_support", selector="", variant!~"canary|shadow"} < 8 or evaltrace:drift:size{feature="shopflow_support", selector=""}), "part", "size", "", ""))
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:score
+        expr: max by (feature, variant, signal) (evaltrace:drift:item_score{feature="shopflow_support", selector=""})
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:detected
+        expr: |-
+          max_over_time(evaltrace:drift:score{feature="shopflow_support", selector=""}[2250s]) >= bool 0.7 and last_over_time(evaltrace:drift:detected{feature="shopflow_support", selector=""}[1350s]) == 1
+          or min_over_time(evaltrace:drift:score{feature="shopflow_support", selector=""}[2250s]) >= bool 1
+        labels:
+          feature: shopflow_support
+      - record: evaltrace:drift:build
+        expr: group by (feature, variant, behavior_policy_version, dataset_version, evaluation_date, evaluator_version, interface_version, locale, memory_schema_version, model_name, model_version, permission_policy_version, product, retrieval_version, system_prompt_hash, temperature, tool_configuration, tool_schema_versions) (evaltrace_build_info{feature="shopflow_support"})
+        labels:
+          feature: shopflow_support

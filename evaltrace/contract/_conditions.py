@@ -66,7 +66,9 @@ class Condition(Struct, frozen=True, kw_only=True):
         where = f", on slice {threshold.slice}" if threshold.slice else ""
         ignored = f'; ignored "{threshold.ignored}"' if threshold.ignored else ""
         limit = f"{threshold.comparison} {threshold.value:g} {threshold.unit}".strip()
-        return f"{subject}{per} {limit}{where}{only}{ignored}"
+        seconds = threshold.for_seconds
+        lasting = f", live for {seconds:g} s" if seconds % 60 else f", live for {seconds / 60:g} min" * bool(seconds)
+        return f"{subject}{per} {limit}{where}{lasting}{only}{ignored}"
 
 
 def _statistic(key: str, threshold: Threshold, measure: Measure) -> Statistic:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from evaltrace._schema import Invalid, Many, Model, Text
 from evaltrace.contract._rates import RateLimits, alert_name
-from evaltrace.contract._release import Seconds
+from evaltrace.contract._release import Seconds, Share
 
 MAX_LABEL_VALUES = 100
 
@@ -15,6 +15,7 @@ ALERT_NAMES = (
     "HardFailure", "SafetyConstraint", "RollbackCondition", "RedactionProbeFailed", "RedactionProbeMissing",
     "SecretWithheld", "UnguardedExporter", "DroppedSpans", "NoData", *map(alert_name, RateLimits.model_fields),
     "LatencyBudget", "CostBudget", "QualityThreshold", "LatencyRegression", "QualityRegression", "DailySpend", "Drift",
+    "UndecidedRule", "NoSteps", "DriftUnknown", "StoreAway", "StoreHardFailure", "UnenforcedTools",
 )  # fmt: skip
 if TYPE_CHECKING:  # A type checker cannot read a Literal that is computed.
     AlertName = str
@@ -46,11 +47,15 @@ class Drift(Model):
 class _AlertWindows(Model):
     short_window: Seconds = 300
     long_window: Seconds = 1800
-    no_data_after: Seconds = Field(1800, description="How long without a run is too long.")
-    min_runs: int = Field(20, ge=1, description="A rate over fewer runs than this, in the long window, fires nothing.")
+    no_data_after: Seconds = Field(1800, description="The shortest silence that is too long.")
+    min_runs: int = Field(
+        20, ge=1, description="Fewer runs fire nothing: for a mean in the long window, for a rate in any."
+    )
 
 
 class Alerts(RateLimits, _AlertWindows):
+    undecided_rate: Share = Field(0.2, description="The share of runs on which a rule may be not run or need review.")
+    no_steps_rate: Share = Field(0.9, description="The share of runs that may have no visible step.")
     latency_ratio: float = Field(2, gt=1, description="p95 duration, as a multiple of the baseline's.")
     quality_ratio: float = Field(0.9, gt=0, lt=1, description="A mean score, as a share of the baseline's.")
     spend_ratio: float = Field(1.2, gt=0, description="A day's cost, as a multiple of the daily budget.")

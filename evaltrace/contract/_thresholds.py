@@ -57,6 +57,12 @@ _LATE_QUANTILE = re.compile(r"\(?\b(?:at\s+(?:the\s+)?)?(p\d{1,3}(?:\.\d+)?)\b\)
 _PERCENTILE = re.compile(r"\b(\d{1,2}(?:\.\d+)?)(?:th|st|nd|rd) percentile\b", re.IGNORECASE)
 _SLICE = re.compile(r"\b(?:on|in|for)\s+(?:the\s+)?([\w.=:-]+)\s+(?:slice|suite|stratum)\b", re.IGNORECASE)
 _PER = re.compile(r"(?:\bper\s+|/\s*)(run|request|session|conversation|day)\b|\b(daily|a day)\b", re.IGNORECASE)
+_TIME_UNITS = "|".join(word for word, (unit, _) in UNITS.items() if unit == "seconds")
+_FOR = re.compile(
+    rf"\bfor\s+(?:at least\s+|more than\s+|over\s+)?((?:\d{{1,6}}(?:\.\d+)?\s*(?:{_TIME_UNITS})(?![a-z])\s*)+"
+    r"|(?:an?|one) (?:minute|hour|day)\b)",
+    re.IGNORECASE,
+)
 _PER_WORDS: dict[str, Per] = {"run": "run", "request": "run", "session": "session", "conversation": "session"}
 # Prose that changes what the number means. To ignore it would decide a different condition.
 _CHANGES_MEANING = re.compile(
@@ -79,6 +85,7 @@ class Threshold(Struct, frozen=True, kw_only=True):
     ignored: str  # The prose that was not read.
     per: Per = "run"
     percent: bool = False
+    for_seconds: float = 0  # How long it must last, live, to count.
 
     def holds(self, observed: float) -> bool:
         # Rounded, so that the mean of ten scores of 0.9 is not under 0.9.
@@ -121,11 +128,17 @@ def _take(pattern: re.Pattern[str], text: str) -> tuple[str | None, str]:
     return (next(filter(None, found.groups())), pattern.sub(" ", text, count=1)) if found else (None, text)
 
 
+def _seconds(text: str) -> float:
+    parts = re.findall(r"([\d.]+|an? |one )\s*([a-z]+)", text.lower())
+    return sum((float(number) if number[0].isdigit() else 1) * UNITS[unit][1] for number, unit in parts)
+
+
 def parse_threshold(text: str, *, name: str | None = None) -> Threshold | None:
     """None when the text is prose alone, or its number is ambiguous, as "0,9", "5k" and "10% over baseline" are."""
     if len(text) > MAX_LENGTH:
         return None
     where, line = _take(_SLICE, _PERCENTILE.sub(r"p\1", text))
+    lasting, line = _take(_FOR, line)
     per, line = _take(_PER, line)
     match = _FORM.match(" ".join(line.split()))
     if not match:
@@ -159,4 +172,5 @@ def parse_threshold(text: str, *, name: str | None = None) -> Threshold | None:
         ignored=" ".join(rest.split()).strip(" ,.;"),
         per=_PER_WORDS.get(per.lower(), "day") if per else "run",
         percent=written in ("%", "percent"),
+        for_seconds=_seconds(lasting or ""),
     )

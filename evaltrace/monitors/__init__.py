@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from evaltrace.monitors._drift import STABLE_RUNS, Comparison, compare
     from evaltrace.monitors._drift_report import drift_document, lines, status, summary
     from evaltrace.monitors._generate._files import Generated, generate, outdated, write
+    from evaltrace.monitors._generate._scope import Scope
     from evaltrace.monitors._generate._servers import Addresses
     from evaltrace.monitors._labels import NO_STAGE, OTHER, Labels, histogram_of
     from evaltrace.monitors._monitor import Monitor
@@ -24,6 +25,7 @@ else:
             "_drift": "Comparison STABLE_RUNS compare",
             "_drift_report": "drift_document lines status summary",
             "_generate._files": "Generated generate outdated write",
+            "_generate._scope": "Scope",
             "_generate._servers": "Addresses",
             "_labels": "Labels NO_STAGE OTHER histogram_of",
             "_monitor": "Monitor",

@@ -30,6 +30,7 @@ class _Feedback(NamedTuple):
     decision: str
     correct: bool | None
     nonce: str  # Tells its own claim from another's, when a write is repeated.
+    trace_id: str
 
 
 class Turns:
@@ -46,7 +47,7 @@ class Turns:
         self._changes: list[Change] = []
         self.decisions: list[_Feedback] = []
 
-    def add(self, run: Run, variant: str, outcome: Outcome, signals: Iterable[str]) -> None:
+    def add(self, run: Run, variant: str, outcome: Outcome, signals: Iterable[str], exported: bool) -> None:
         stage = self._labels.stage(run.stage)
         checked, failed = self._always, _ERROR if run.status == "error" else 0
         if run.answer:
@@ -60,8 +61,14 @@ class Turns:
             self._alone[result] += 1
         else:
             self._changes.append(Change("conversations", conversation, {str(result[2:]): result}, read=False))
-        if conversation is not None or outcome.slices or variant != self._labels.own or stage != NO_STAGE:
-            known = {"run": (outcome.slices, conversation, variant, stage)}
+        if (
+            conversation is not None
+            or outcome.slices
+            or variant != self._labels.own
+            or stage != NO_STAGE
+            or not exported
+        ):
+            known = {"run": (outcome.slices, conversation, variant, stage), "exported": (exported,)}
             self._changes.append(Change("runs", self._name(run.trace_id, run.span_id), known, read=False))
 
     def _name(self, *parts: str) -> str:
@@ -74,7 +81,7 @@ class Turns:
         variant = self._labels.variant(ref.variant) if ref.variant else None
         stage = self._labels.stage(ref.stage) if ref.stage else None
         run = self._name(ref.trace_id, ref.span_id)
-        self.decisions.append(_Feedback(run, variant, stage, decision, correct, secrets.token_hex(6)))
+        self.decisions.append(_Feedback(run, variant, stage, decision, correct, secrets.token_hex(6), ref.trace_id))
 
     def trim(self) -> None:
         del self._changes[: -2 * MAX_UNSAVED], self.decisions[:-MAX_UNSAVED]
@@ -104,6 +111,12 @@ class Turns:
     def _count_feedback(self, store: Store, out: Increments) -> bool:
         found = store.apply([Change("runs", one.run) for one in self.decisions])
         runs = [(facts or {}).get("run") or ((), None, self._labels.own, NO_STAGE) for facts in found]
+        # An exemplar must lead somewhere. Of a run that is not known here, the feedback's own span was sent.
+        unsent = {
+            one.run
+            for one, facts in zip(self.decisions, found, strict=True)
+            if facts and not all(facts.get("exported", ()))
+        }
         window = self._settings.feedback_window
         claims = []
         for one in self.decisions:
@@ -115,15 +128,20 @@ class Turns:
         for one, facts, (listed, conversation, variant, stage) in zip(self.decisions, firsts, runs, strict=True):
             variant, stage, slices = one.variant or variant, one.stage or stage, tuple(map(tuple, listed))
             nonce, decision = facts.get("decided") or (None, one.decision)
+            trace_id = None if one.run in unsent else one.trace_id
             if is_first := nonce == one.nonce:
-                out.add(("feedback", variant, decision), slices=slices)
+                out.add(("feedback", variant, decision), slices=slices, trace_id=trace_id)
                 counted = ("conversation_checks", *(() if decision == "accepted" else ("conversation_failures",)))
                 put = dict.fromkeys(counted, nonce)
                 shared.append((Change("firsts", conversation or one.run, put, keep_seconds=window), variant, stage))
             else:
                 out.add(("feedback_repeats", variant))
             if one.correct is not None and one.nonce in facts.get("labelled", ()):
-                out.add(("reliance", variant, _RELIANCE[bool(one.correct), decision == "accepted"]), slices=slices)
+                out.add(
+                    ("reliance", variant, _RELIANCE[bool(one.correct), decision == "accepted"]),
+                    slices=slices,
+                    trace_id=trace_id,
+                )
         # A conversation is checked once, and overridden once, however many of its runs get feedback.
         for (change, variant, stage), won in zip(shared, store.apply([change for change, *_ in shared]), strict=True):
             for family, nonce in change.put.items():

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.samples import Exemplar
-from prometheus_client.utils import floatToGoString
 
 from evaltrace.monitors._drift import describe
 from evaltrace.monitors._families import FAMILIES, Key, metric
-from evaltrace.monitors._labels import Labels
+from evaltrace.monitors._faults import faults
+from evaltrace.monitors._labels import Labels, bound_label, component_label
 from evaltrace.monitors._profile import COMPONENT, NUMERIC, SCORE, SHARES
 from evaltrace.monitors._windows import Track
 from evaltrace.monitors._workers._store import State
 
-_OWN_LABELS = ("feature", "variant", "contract", "version", "job", "instance", "le", "quantile")
+_TRACE_ID = re.compile("[0-9a-f]{32}")
 
 
 def empty_families() -> dict[str, Metric]:
@@ -27,17 +27,22 @@ class Exposition:
     def __init__(self, labels: Labels) -> None:
         self._labels = labels
         self._zeros = dict.fromkeys(labels.known_series(), 0.0)
+        self._faults = faults(labels)
 
     def families(self, state: State) -> list[Metric]:
         families = empty_families()
         histograms: defaultdict[Key, dict[str, float]] = defaultdict(dict)
         variants = {self._labels.own, *(member.variant for member in state.members.values()), *state.tracks}
         for variant in sorted({*variants, *self._labels.variants.values()}):
-            histograms.update({(name, variant): {} for name in self._labels.buckets if name != "run_score"})
+            histograms.update({(name, variant): {} for name in self._labels.buckets if not FAMILIES[name].labels})
             histograms.update({("run_score", variant, score): {} for score in self._labels.scores})
         for variant in sorted(variants):
             state.bundles.setdefault(variant, {})
-        for key, value in [*(self._zeros | state.counts).items(), *self._gauges(state, sorted(variants))]:
+        for key, value in [
+            *(self._zeros | state.counts).items(),
+            *self._gauges(state, sorted(variants)),
+            *self._last_traces(state),
+        ]:
             if FAMILIES[key[0]].kind == "histogram":
                 histograms[key[:-1]][key[-1]] = value
             else:
@@ -46,7 +51,7 @@ class Exposition:
             self._add_histogram(families[key[0]], key, values, state)
         for variant, bundle in state.bundles.items():
             own = {"contract": self._labels.contract.hash, "version": _version()}
-            components = {_label_name(name): value for name, value in bundle.items()}
+            components = {component_label(name): value for name, value in bundle.items()}
             families["build_info"].add_sample(
                 metric("build_info"), components | own | self._named(("build_info", variant)), 1
             )
@@ -61,7 +66,7 @@ class Exposition:
         for index, bound in enumerate([*self._labels.buckets[key[0]], float("inf")]):
             total += values.get(str(index), 0)
             exemplar = _exemplar(state, (*key, str(index)))
-            family.add_sample(f"{family.name}_bucket", named | {"le": floatToGoString(bound)}, total, exemplar=exemplar)  # type: ignore[no-untyped-call]
+            family.add_sample(f"{family.name}_bucket", named | {"le": bound_label(bound)}, total, exemplar=exemplar)
         family.add_sample(f"{family.name}_count", named, total)
         family.add_sample(f"{family.name}_sum", named, values.get("sum", 0))
 
@@ -80,6 +85,19 @@ class Exposition:
             for name, track in tracks.items():
                 if name.startswith(COMPONENT):
                     yield ("drift_component_changed", variant, name.removeprefix(COMPONENT)), track.detected
+
+    def _last_traces(self, state: State) -> Iterator[tuple[Key, float]]:
+        """An alert cannot read an exemplar. As a label each id would make a series, so it is four values."""
+        for fault in self._faults:
+            latest: dict[str, tuple[float, str]] = {}
+            for key, (trace_id, _, at) in state.exemplars.items():
+                if fault.counts(key, self._labels) and _TRACE_ID.fullmatch(trace_id):
+                    latest[key[1]] = max(latest.get(key[1], (0, "")), (at, trace_id))
+            for variant, (at, trace_id) in latest.items():
+                yield ("last_trace", variant, fault.name, "time"), at
+                for part in range(4):
+                    # The leading 1 keeps the zeros after it when a template prints the digits.
+                    yield ("last_trace", variant, fault.name, str(part)), int("1" + trace_id[8 * part :][:8], 16)
 
     def _drift(self, variant: str, signal: str, track: Track) -> Iterator[tuple[Key, float]]:
         reading = track.reading
@@ -101,11 +119,6 @@ class Exposition:
 def _exemplar(state: State, key: Key) -> Exemplar | None:
     found = state.exemplars.get(key)
     return Exemplar({"trace_id": found[0]}, found[1], found[2]) if found else None
-
-
-def _label_name(component: str) -> str:
-    name = re.sub(r"[^a-z0-9_]", "_", component.lower())
-    return name if name[:1].isalpha() and name not in _OWN_LABELS else f"bundle_{name}"
 
 
 @functools.cache

@@ -22,8 +22,10 @@ def _gauge(labels: str, help: str) -> Family:
 FAMILIES = {
     "runs": _counter("verdict status", "Runs graded, whether or not their traces were sampled."),
     "rule_verdicts": _counter("rule verdict", "Verdicts of each rule."),
+    "rule_failures": _counter("rule node", "Failures of each rule that name a step, by its node."),
     "guardrail_runs": _counter("", "Runs that failed a rule or had a step denied."),
     "steps": _counter("node status", "Steps taken."),
+    "node_runs": _counter("node", "Runs that took each step at least once."),
     "edges": _counter("from to when", "Edges taken."),
     "answers": _counter("evidence", "Answers, by the evidence behind them."),
     "feedback": _counter("decision", "The first decision that a person made on each run."),
@@ -40,6 +42,9 @@ FAMILIES = {
     "slice_answers": _counter("slice value evidence", "Answers in each slice."),
     "slice_feedback": _counter("slice value decision", "Feedback in each slice."),
     "slice_reliance": _counter("slice value outcome", "Reliance in each slice."),
+    "slice_guardrail_runs": _counter("slice value", "Runs in each slice that failed a rule or had a step denied."),
+    "slice_rule_failures": _counter("slice value rule", "Failures of each rule in each slice."),
+    "slice_signal_runs": _counter("slice value signal", "Runs in each slice that raised each custom signal."),
     "slice_scored": _counter("slice value score", "Scores given in each slice."),
     "slice_score_points": _counter("slice value score", "The sum of the scores given in each slice."),
     "redactions": _counter("detector", "Values removed by the filter."),
@@ -49,6 +54,10 @@ FAMILIES = {
     "run_tokens": Family("histogram", (), "Input and output tokens in a run, where they are known."),
     "run_cost_usd": Family("histogram", (), "The cost of a run in US dollars, where it is known."),
     "run_score": Family("histogram", ("score",), "Scores of runs."),
+    "step_duration_seconds": Family("histogram", ("node",), "How long steps took."),
+    "last_trace": _gauge(
+        "fault part", "The latest exported trace with each fault: its time, and its id in four parts."
+    ),
     "drift_known": _gauge("signal", "0 while there is too little data to measure drift."),
     "drift_score": _gauge("signal", "The last window's distance from the reference; 1 is the limit."),
     "drift_detected": _gauge("signal", "1 when the last two windows both point to drift, and together confirm it."),

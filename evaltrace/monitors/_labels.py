@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import get_args
 
+from prometheus_client.utils import floatToGoString
+
 from evaltrace.contract import END, START, Contract, Measure, conditions, declared_measures, measures, plain
 from evaltrace.monitors._families import Key
 from evaltrace.redaction import Filter
@@ -29,8 +31,10 @@ JUST_UNDER = 1e-10
 
 Slices = tuple[tuple[str, str], ...]
 
+_OWN_LABELS = ("feature", "variant", "contract", "version", "job", "instance", "le", "quantile")
 _BUCKETS: dict[str, Iterable[float]] = {
     "run_duration_seconds": [float(f"{2 ** (n / 2):.3g}") for n in range(-14, 21)],
+    "step_duration_seconds": [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120],
     "run_steps": [0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256],
     "run_tokens": [2**n for n in range(5, 21)],
     "run_cost_usd": [float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 2, 5)],
@@ -82,6 +86,9 @@ class Labels:
     def node(self, name: str) -> str:
         return name if name in self.nodes or name in (START, END) else OTHER
 
+    def rule(self, name: str) -> str:
+        return name if name in self.contract.rubric else OTHER
+
     def when(self, edge: Edge) -> str:
         if edge.outcome and edge.status == "ok" and (edge.source, edge.outcome) in self._outcomes:
             return edge.outcome
@@ -108,6 +115,7 @@ class Labels:
                 ("answers", product(get_args(Answer))),
                 ("feedback", product(get_args(Decision))),
                 ("reliance", product(RELIANCE)),
+                ("guardrail_runs", [()]),
             ]
             for family, combinations in per_run:
                 for values in combinations:
@@ -119,7 +127,7 @@ class Labels:
                 ("steps", product(self.nodes, get_args(Status))),
                 ("edges", [(edge.source, edge.target, edge.when) for edge in contract.graph.edges]),
                 ("feedback_repeats", [()]),
-                ("guardrail_runs", [()]),
+                ("node_runs", product(self.nodes)),
                 ("signals", product(self.signals)),
                 ("signal_runs", product(self.signals)),
                 ("judgments", product(contract.criteria if contract.judge else (), RUN_VERDICTS)),
@@ -131,6 +139,17 @@ class Labels:
             yield from ((family, variant, *values) for family, combinations in others for values in combinations)
         yield from (("redactions", self.own, name) for name in contract.redaction.detector_names)
         yield from (("dropped", self.own, reason) for reason in DROP_REASONS)
+
+
+def bound_label(bound: float) -> str:
+    """The value of `le`."""
+    return str(floatToGoString(bound))  # type: ignore[no-untyped-call]
+
+
+def component_label(component: str) -> str:
+    """Its label on evaltrace_build_info."""
+    name = re.sub(r"[^a-z0-9_]", "_", component.lower())
+    return name if name[:1].isalpha() and name not in _OWN_LABELS else f"bundle_{name}"
 
 
 def histogram_of(measure: Measure | None) -> str | None:

@@ -51,9 +51,13 @@ class Pending:
         run = graded.run
         variant = self._labels.variant(run.variant)
         tally = self.tally(variant)
-        outcome = tally.add(graded, run.trace_id if exported and len(run.trace_id) == 32 else None)
+        trace_id = run.trace_id if exported and len(run.trace_id) == 32 else None
+        outcome = tally.add(graded, trace_id)
         if not run.replayed:
-            self.turns.add(run, variant, outcome, self._raised(variant, run.signals) if run.signals else ())
+            raised = self._raised(variant, run.signals) if run.signals else set()
+            for signal in raised:
+                self.increments.add(("signal_runs", variant, signal), slices=outcome.slices, trace_id=trace_id)
+            self.turns.add(run, variant, outcome, raised, exported)
         for name, stratum in self._strata:
             if stratum.matches(run.slices):
                 self.increments.counts["stratum_runs", variant, name, "true" if run.replayed else "false"] += 1
@@ -65,8 +69,6 @@ class Pending:
             if 0 < value < math.inf:
                 raised.add(signal := self._labels.signal(name))
                 self.increments.counts["signals", variant, signal] += value
-        for signal in raised:
-            self.increments.counts["signal_runs", variant, signal] += 1
         return raised
 
     def settle(self) -> None:
@@ -90,6 +92,7 @@ class Pending:
             first = self.turns.save(store, added)
         self.turns.clear()
         self.increments.add_all(added.counts)
+        self.increments.exemplars |= added.exemplars
         return first
 
     def publish(self, store: Store, member_id: str, member: Member | None) -> State:
@@ -102,7 +105,8 @@ class Pending:
             for counts in (self.increments.counts, closed.counts):
                 for key, count in counts.items():
                     state.counts[key] = state.counts.get(key, 0) + count
-            state.exemplars.update({key: (*found, now) for key, found in self.increments.exemplars.items()})
+            exemplars = self.increments.exemplars | closed.exemplars
+            state.exemplars.update({key: (*found, now) for key, found in exemplars.items()})
             for variant, profile in self._profiles.items():
                 self._windows.advance(state.tracks, variant, profile)
             for variant, bundle in self._bundles.items():

@@ -33,10 +33,10 @@ class Increments:
 
     def add(self, key: Key, count: float = 1, *, slices: Slices = (), trace_id: str | None = None) -> None:
         self.counts[key] += count
-        for pair in slices:
-            self.counts[(f"slice_{key[0]}", key[1], *pair, *key[2:])] += count
         if trace_id:
             self.exemplars[key] = trace_id, 1
+        for pair in slices:
+            self.add((f"slice_{key[0]}", key[1], *pair, *key[2:]), count, trace_id=trace_id)
 
     def add_all(self, counts: Mapping[Key, float]) -> None:
         for key, count in counts.items():
@@ -50,6 +50,7 @@ class Outcome(NamedTuple):
     slices: Slices
     rule_ids: tuple[str, ...]
     rule_verdicts: tuple[str, ...]
+    guarded: bool = False  # It failed a rule, or had a step denied.
 
 
 class Tally:
@@ -57,12 +58,14 @@ class Tally:
 
     def __init__(self, labels: Labels) -> None:
         self._labels = labels
-        self.runs = self._guarded = 0
+        self.runs = 0
         self._outcomes: defaultdict[Outcome, int] = defaultdict(int)
         self._traces: dict[Outcome, str] = {}
         self._paths: defaultdict[tuple[tuple[str, str], ...], int] = defaultdict(int)
         self._routes: defaultdict[tuple[Edge, ...], int] = defaultdict(int)
         self._measures: list[tuple[float | None, int, int | None, float | None, str | None]] = []
+        self._blamed: defaultdict[tuple[str, str], int] = defaultdict(int)  # By rule and step name.
+        self._step_seconds: defaultdict[str, list[tuple[float, str | None]]] = defaultdict(list)
         self._scores: defaultdict[str, list[tuple[float, str | None, Slices]]] = defaultdict(list)
         self.bundles: defaultdict[tuple[tuple[str, str], ...], int] = defaultdict(int)
 
@@ -70,19 +73,31 @@ class Tally:
         run, rules = graded.run, graded.rules
         slices = self._labels.slices(run.slices) if run.slices else ()
         verdicts = tuple(map(_VERDICT, rules.values()))
-        outcome = Outcome(graded.verdict, run.status, run.answer, slices, tuple(rules), verdicts)
+        verdict = graded.verdict
+        guarded = verdict == "fail" or "denied" in map(_STATUS, run.steps)
+        outcome = Outcome(verdict, run.status, run.answer, slices, tuple(rules), verdicts, guarded)
         self.runs += 1
         self._outcomes[outcome] += 1
         if trace_id:
             self._traces[outcome] = trace_id
         self._paths[tuple(map(_NAME_AND_STATUS, run.steps))] += 1
-        self._guarded += outcome.verdict == "fail" or "denied" in map(_STATUS, run.steps)
+        if verdict == "fail":
+            self._blame(graded)
+        for step in run.steps if run.timed else ():
+            if step.end_ns >= step.start_ns and step.ran:
+                self._step_seconds[step.name].append(((step.end_ns - step.start_ns) / 1e9, trace_id))
         self._routes[graded.edges] += 1
         self._measures.append((run.duration_seconds, len(run.steps), run.tokens, run.cost_usd, trace_id))
         self.bundles[tuple(run.bundle.items())] += 1
         for name, value in run.scores.items():
             self.add_score(name, value, trace_id, slices)
         return outcome
+
+    def _blame(self, graded: Graded) -> None:
+        names = {step.id: step.name for step in graded.run.steps}
+        for rule, found in graded.rules.items():
+            if found.verdict == "fail" and (name := next((names[i] for i in found.spans if i in names), None)):
+                self._blamed[rule, name] += 1
 
     def add_score(self, name: str, value: float, trace_id: str | None, slices: Slices) -> None:
         if math.isfinite(value):
@@ -94,11 +109,9 @@ class Tally:
 
     def count(self, variant: str, out: Increments) -> None:
         labels = self._labels
-        out.add(("guardrail_runs", variant), self._guarded)
+        self._count_nodes(variant, out)
         for outcome, count in self._outcomes.items():
             self._count_outcome(outcome, count, variant, out)
-        for (name, status), count in _flatten(self._paths).items():
-            out.add(("steps", variant, name if name in labels.nodes else OTHER, status), count)
         for edge, count in _flatten(self._routes).items():
             out.add(("edges", variant, labels.node(edge.source), labels.node(edge.target), labels.when(edge)), count)
         for column, family in enumerate(_MEASURES.values()):
@@ -106,19 +119,40 @@ class Tally:
         for name, given in self._scores.items():
             score = labels.score(name)
             self._fill(("run_score", variant, score), [row[:2] for row in given], out)
-            for value, _, slices in given:
+            for value, trace_id, slices in given:
                 for pair in slices:
-                    out.counts["slice_scored", variant, *pair, score] += 1
+                    out.add(("slice_scored", variant, *pair, score), trace_id=trace_id)
                     out.counts["slice_score_points", variant, *pair, score] += value
+
+    def _count_nodes(self, variant: str, out: Increments) -> None:
+        def node(name: str) -> str:
+            return name if name in self._labels.nodes else OTHER
+
+        for (name, status), count in _flatten(self._paths).items():
+            out.add(("steps", variant, node(name), status), count)
+        runs: defaultdict[str, int] = defaultdict(int)
+        for path, count in self._paths.items():
+            for name in {node(name) for name, _ in path}:
+                runs[name] += count
+        for name, count in runs.items():
+            out.add(("node_runs", variant, name), count)
+        for name, observed in self._step_seconds.items():
+            self._fill(("step_duration_seconds", variant, node(name)), observed, out)
+        for (rule, name), count in self._blamed.items():
+            out.add(("rule_failures", variant, self._labels.rule(rule), node(name)), count)
 
     def _count_outcome(self, outcome: Outcome, count: int, variant: str, out: Increments) -> None:
         trace_id = self._traces.get(outcome)
         out.add(("runs", variant, outcome.verdict, outcome.status), count, slices=outcome.slices, trace_id=trace_id)
         if outcome.answer:
             out.add(("answers", variant, outcome.answer), count, slices=outcome.slices, trace_id=trace_id)
-        for rule, verdict in zip(outcome.rule_ids, outcome.rule_verdicts, strict=True):
-            key = "rule_verdicts", variant, rule if rule in self._labels.contract.rubric else OTHER, verdict
+        if outcome.guarded:
+            out.add(("guardrail_runs", variant), count, slices=outcome.slices, trace_id=trace_id)
+        for rule, verdict in zip(map(self._labels.rule, outcome.rule_ids), outcome.rule_verdicts, strict=True):
+            key = "rule_verdicts", variant, rule, verdict
             out.add(key, count, trace_id=trace_id if verdict in ("fail", "needs_review") else None)
+            for pair in outcome.slices if verdict == "fail" else ():
+                out.add(("slice_rule_failures", variant, *pair, rule), count, trace_id=trace_id)
 
     def _fill(self, key: Key, observed: list[tuple[float, str | None]], out: Increments) -> None:
         """A histogram's series end in a bucket's index, or in "sum"."""

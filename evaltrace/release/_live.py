@@ -52,11 +52,25 @@ class LiveThresholds(Struct, frozen=True, kw_only=True):
             decision, words = "promote", "not met" if condition.key == ROLLBACK else "met"
         elif condition.key not in FATAL:
             words = "missed"
+        elif certain and not self._has_lasted(condition):
+            words = "breached, but not for as long as the condition says"
         elif certain:
             decision, words = "rollback", "breached"
         else:
             words = "breached, but it may yet be chance"
         return StageFinding(condition.text, decision, f"{seen}: {words}")
+
+    def _has_lasted(self, condition: Condition) -> bool:
+        """For "... for 30 minutes": the stage is that old, and no third of that time was within the limit."""
+        if not (seconds := condition.threshold.for_seconds if condition.threshold else 0):
+            return True
+        now = self.prometheus.now
+        if now - self.state.stage_started < seconds:
+            return False
+        is_count = condition.statistic == "count"
+        query = Queries(self.contract, seconds / 3, variant=self.variant, labels=self.labels).measure(condition).value
+        thirds = [total(found) for n in range(3) if (found := self.prometheus.vector(query, now - n * seconds / 3))]
+        return bool(thirds) and all(map(bool if is_count and condition.is_ceiling else condition.breached, thirds))
 
     def _events(self, condition: Condition) -> float | None:
         assert condition.measure and condition.threshold

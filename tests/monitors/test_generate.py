@@ -70,7 +70,8 @@ def test_every_kind_of_alert_passes_its_generated_tests_with_awkward_names():
     (dashboard,) = Path("grafana/dashboards").iterdir()
     queries = [t["expr"] for panel in json.loads(dashboard.read_text())["panels"] for t in panel.get("targets", [])]
     assert {name for query in queries for name in re.findall(r'\$\w+"?|\[\[', query)} == {
-        '$variant"', "$__range", "$__rate_interval",
+        *(f"${name}{end}" for name in ("cluster", "namespace", "variant") for end in ('"', "")),
+        '$slice"', '$value"', "$__range", "$__rate_interval",
     }  # fmt: skip
 
 
@@ -80,7 +81,7 @@ def test_the_generated_tests_fail_when_a_rule_is_broken():
     )
     rules = Path("rules.yaml").read_text()
     assert promtool("test", "rules", "rules.test.yaml")[0] == 0
-    for old, new in (("> 0.01", "> 0.5"), ("> 0.01", "> 0.001"), (">= 20", ">= 0")):
+    for old, new in (("vector(0.01)", "vector(0.5)"), ("vector(0.01)", "vector(0.001)"), (">= 20", ">= 0")):
         Path("rules.yaml").write_text(rules.replace(old, new))
         assert promtool("test", "rules", "rules.test.yaml")[0] == 1, new
 
@@ -143,6 +144,7 @@ def test_severity_owner_and_links():
     generated(shop(rollback_condition=["override_rate > 0.2"]))
     severities = {rule["alert"].removeprefix("Evaltrace"): rule["labels"]["severity"] for rule in alert_rules()}
     pages = {"HardFailure", "RollbackCondition", "RedactionProbeFailed", "SecretWithheld", "UnguardedExporter"}
+    pages.add("StoreHardFailure")
     assert {name for name, severity in severities.items() if severity == "page"} == pages
     assert severities["Drift"] == "ticket"
     dashboard = json.loads(Path("grafana/dashboards/evaltrace-shop.json").read_text())

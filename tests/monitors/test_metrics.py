@@ -110,6 +110,33 @@ def test_exemplars_point_only_at_exported_traces():
     assert Scrape(monitor)("runs_total") == 501
 
 
+def test_feedback_and_slices_have_exemplars_of_exported_runs():
+    kept, plain, unsent = graded(slices={"risk": "low"}, answer="none"), graded(), graded()
+    monitor = observed(kept, plain)
+    monitor.observe(unsent, exported=False)
+    monitor.feedback(ref(kept), "overridden")
+    monitor.queue_feedback(ref(plain), "edited")
+    monitor.queue_feedback(ref(unsent), "edited")
+    text = monitor.render(OPENMETRICS)[0].decode()
+    found = set(re.findall(r'evaltrace_(\w+)_total{.* # {trace_id="(\w+)"', text))
+    assert {(name, kept.run.trace_id) for name in ("feedback", "slice_feedback", "slice_runs", "slice_answers")} < found
+    assert ("feedback", plain.run.trace_id) in found
+    assert unsent.run.trace_id not in text
+
+
+def test_nodes_are_counted_by_run_and_timed_and_the_last_trace_makes_no_new_series():
+    runs = [graded("lookup", "lookup", "made_up", "also", failed=["no_refund"]) for _ in range(3)]
+    monitor = observed(*runs[:2])
+    before = Scrape(monitor)
+    monitor.observe(runs[2], exported=True)
+    scrape = Scrape(monitor)
+    assert [scrape("node_runs_total", node=node) for node in ("lookup", "other", "route")] == [3, 3, 0]
+    assert scrape("step_duration_seconds_count", node="lookup") == 6
+    *digits, _ = sorted(scrape.series("last_trace", fault="rule no_refund"), key=lambda s: s.labels["part"])
+    assert "".join(f"{int(sample.value):x}"[1:] for sample in digits) == runs[2].run.trace_id
+    assert len(scrape.samples) == len(before.samples)
+
+
 def test_histograms_start_at_zero_for_a_variant_that_has_not_yet_run():
     scrape = Scrape(Monitor(shop()))  # Or else Prometheus would miss all that the canary did before its first scrape.
     assert [scrape(f"run_{name}_count", variant="canary") for name in ("duration_seconds", "score")] == [0, 0]

@@ -8,6 +8,7 @@ import itertools
 import json
 import math
 import random
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -80,14 +81,25 @@ def check_dashboard(prometheus):
     (file,) = Path("grafana/dashboards").iterdir()
     targets = [(p["title"], t) for p in json.loads(file.read_text())["panels"] for t in p.get("targets", [])]
     assert len(targets) > 20
+    targets += [("Deploys", {"expr": json.loads(file.read_text())["annotations"]["list"][0]["expr"]})]
     for title, target in targets:
-        expr = target["expr"].replace("$variant", ".*").replace("$__rate_interval", "6s").replace("$__range", "1h")
+        expr = target["expr"].replace("$__rate_interval", "6s").replace("$__range", "1h")
+        expr = re.sub(r"\$(cluster|namespace|variant|slice|value)\b", ".*", expr)
         # On a busy machine a scrape may time out, which empties every gauge until the next.
         eventually(lambda expr=expr: any(not math.isnan(value) for _, value in prometheus.query(expr)))
         if target.get("exemplar") and "duration" in title:
             assert prometheus.get("/api/v1/query_exemplars", query=expr)["data"][0]["exemplars"][0]["labels"][
                 "trace_id"
             ]
+
+
+def spans_of(annotations):
+    """The exported spans of the trace that an alert links to."""
+    trace_id = re.fullmatch("http://localhost/([0-9a-f]{32})", annotations["trace_url"])[1]
+    evaltrace.flush(60)
+    batches = [json.loads(line) for line in Path("traces.jsonl").read_text().splitlines() if trace_id in line]
+    scopes = [scope for batch in batches for resource in batch["resourceSpans"] for scope in resource["scopeSpans"]]
+    return [span for scope in scopes for span in scope["spans"] if span["traceId"] == trace_id]
 
 
 def test_healthy_traffic_fires_nothing_and_each_incident_reaches_the_webhook(tmp_path, clock):
@@ -114,7 +126,7 @@ def test_healthy_traffic_fires_nothing_and_each_incident_reaches_the_webhook(tmp
             alert = eventually(lambda: next((a for a in webhook.alerts if wanted <= a["labels"].items()), None), 90)
             assert (alert["receiver"], alert["labels"]["owner"]) == (receiver, "Support Platform")
             assert alert["annotations"]["dashboard_url"].endswith("/d/evaltrace-shopflow_support?var-variant=canary")
-            return alert["annotations"]["summary"]
+            return alert["annotations"]
 
         # Silence counts only once the traffic guards have been open for a long window.
         guards_open = "count_over_time((evaltrace:feedback:long >= 30)[5m:1s]) >= 6"
@@ -125,24 +137,32 @@ def test_healthy_traffic_fires_nothing_and_each_incident_reaches_the_webhook(tmp
         check_dashboard(prometheus)
 
         incidents.add("override-spike")
-        assert "is met, at" in delivered("RollbackCondition", "page", condition="override_rate > 0.2")
+        page = delivered("RollbackCondition", "page", condition="override_rate > 0.2")
+        assert "is met, at" in page["summary"]
+        assert f"Instance 127.0.0.1:{port} has 100%." in page["cause"]
+        assert any(span["name"] == "evaltrace.feedback" for span in spans_of(page))
         delivered("OverrideRate", "ticket")
 
         incidents ^= {"override-spike", "latency-tail"}
-        delivered("LatencyBudget", "ticket")
-        assert "times the baseline's" in delivered("LatencyRegression", "ticket")
+        assert "Node policy_lookup has" in delivered("LatencyBudget", "ticket")["cause"]
+        assert "times the baseline's" in delivered("LatencyRegression", "ticket")["summary"]
 
         incidents ^= {"latency-tail", "retrieval-outage"}
         delivered("RollbackCondition", "page", condition="no_evidence_rate > 0.3")
-        assert "is now in" in delivered("Drift", "ticket", signal="edges")
+        assert "of runs in the last" in delivered("Drift", "ticket", signal="edges")["summary"]
 
         incidents ^= {"retrieval-outage", "hard-failure"}
-        assert delivered("HardFailure", "page", rule="no_refund") == "The hard rule no_refund failed."
+        page = delivered("HardFailure", "page", rule="no_refund")
+        assert page["summary"] == "The hard rule no_refund failed."
+        assert re.search("Slice intent=damage has .* Instance .* Node issue_refund has 100%", page["cause"])
+        assert any("issue_refund" in span["name"] for span in spans_of(page))
         found = prometheus.get("/api/v1/query_exemplars", query='evaltrace_rule_verdicts_total{rule="no_refund"}')
         evaltrace.flush(60)
         assert found["data"][0]["exemplars"][0]["labels"]["trace_id"] in Path("traces.jsonl").read_text()
         check_dashboard(prometheus)
 
         assert [alert["labels"] for alert in webhook.alerts if alert["labels"].get("variant") != "canary"] == []
-        assert {rule["health"] for rule in prometheus.get("/api/v1/rules")["data"]["groups"][0]["rules"]} == {"ok"}
+        assert {
+            rule["health"] for group in prometheus.get("/api/v1/rules")["data"]["groups"] for rule in group["rules"]
+        } == {"ok"}
         assert not [a for a in webhook.alerts if "error expanding" in str(a["annotations"])]

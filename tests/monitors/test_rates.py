@@ -103,7 +103,7 @@ def test_a_new_rate_is_one_file_one_entry_and_one_field():
     rules = {r.get("alert") or r["record"]: r for r in YAML().load(Path("rules.yaml"))["groups"][0]["rules"]}
     assert 'status="pending"' in rules["evaltrace:paused_rate:long"]["expr"]
     assert rules["EvaltracePausedRate"]["annotations"]["summary"].endswith("of runs are paused; the limit is 30%.")
-    assert "evaltrace:paused_rate:long" in rules["EvaltraceQualityThreshold"]["expr"]
+    assert "paused_rate <= 10%" in rules["EvaltraceQualityThreshold"]["expr"]
     assert "## EvaltracePausedRate\n\nFind the approver.\n" in Path("runbook.md").read_text()
     panels = json.loads(Path("grafana/dashboards/evaltrace-shop.json").read_text())["panels"]
     showing = [p["title"] for p in panels if any('status="pending"' in t["expr"] for t in p.get("targets", []))]

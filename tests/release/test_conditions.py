@@ -58,6 +58,9 @@ def read(key, written):
         ("cost_budget", "$1,200 per day", ["total cost per day <= 1200 usd (online only)"]),
         ("cost_budget", "<= 4000 tokens", ["mean tokens <= 4000 tokens"]),
         ("rollback_condition", "override_rate > 0.2", ["override_rate > 0.2 (online only)"]),
+        ("rollback_condition", "error_rate > 5% for 30 minutes", ["error_rate > 0.05, live for 30 min"]),
+        ("rollback_condition", "p95 > 8s for at least 1h30m", ["p95 of latency > 8 seconds, live for 90 min"]),
+        ("rollback_condition", "error_rate over 5% for an hour", ["error_rate > 0.05, live for 60 min"]),
         ("rollback_condition", "escalation_rate above 10%", ["rate of signal escalation > 0.1"]),
         (
             "rollback_condition",

@@ -106,6 +106,8 @@ def test_and_goes_ahead_once_it_has_waited(begin):
     [
         ("overridden", {"rollback_condition": "override_rate > 0.1"}, "rollback", "21%"),
         ("overridden", {"rollback_condition": "override_rate > 0.2"}, "hold", "may yet be chance"),
+        ("overridden", {"rollback_condition": "override_rate > 0.1 for 15 minutes"}, "rollback", "21%"),
+        ("overridden", {"rollback_condition": "override_rate > 0.1 for 30 minutes"}, "hold", "not for as long"),
         ("overridden", {"rollback_condition": "satisfaction < 90%"}, "rollback", "79%"),
         ("healthy", {"rollback_condition": "override_rate > 0.2"}, "hold", "waiting for feedback"),
         ("slow", {"rollback_condition": "p95 > 8s"}, "rollback", "breached"),

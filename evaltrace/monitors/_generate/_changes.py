@@ -1,12 +1,12 @@
-"""Alerts on change: against the baseline variant, against a variant's own past, and drift."""
+"""Alerts on change: against the baseline variant, and against a variant's own past."""
 
 from collections.abc import Callable, Iterator
 
 from evaltrace.contract import measures
-from evaltrace.monitors._families import metric
-from evaltrace.monitors._generate._context import NUMBER, Alert, Context, literal
+from evaltrace.monitors._generate._context import Alert, Context
 from evaltrace.monitors._generate._examples import Example, Traffic
-from evaltrace.monitors._queries import Match, selector
+from evaltrace.monitors._generate._template import NUMBER, literal
+from evaltrace.monitors._queries import Match
 from evaltrace.monitors._rates._verdicts import PASS_RATE
 
 
@@ -14,12 +14,16 @@ def _regression(plan: Context, record: str, comparison: str, ratio: float, **lab
     """Fires on either comparison: with the baseline variant now, or with the variant's median over the past day."""
 
     def recorded(kind: str, variant: str | None = None) -> str:
-        return selector(f"evaltrace:{record}:{kind}", feature=plan.contract.feature, variant=variant, **labels)
+        return plan.read(f"{record}:{kind}", variant=variant, **labels)
 
     baseline = f"on (feature) group_left () {ratio!r} * {recorded('guarded', plan.contract.rollout.baseline)}"
     past = f"{ratio!r} * quantile_over_time(0.5, {recorded('guarded')}[1d] offset {plan.long.window})"
+    value = recorded("guarded")
+    if record == PASS_RATE.name:
+        # The top of its likely range, three standard errors up: twenty runs miss a tenth by chance every week.
+        value = f"sin(clamp_max(asin(sqrt({value})) + 1.5 / sqrt({plan.read('runs:long')}), pi() / 2)) ^ 2"
     return "\nor ".join(
-        f"{recorded('guarded')} {comparison} {usual}\n  and {recorded('short')} {comparison} {usual}"
+        f"{recorded('guarded')} and {value} {comparison} {usual}\n  and {recorded('short')} {comparison} {usual}"
         for usual in (baseline, past)
     )
 
@@ -65,43 +69,4 @@ def _quality(plan: Context, score: str | None) -> Alert:
         labels={"measure": f"score {score}" if score else "pass rate"},
         firing=firing,
         quiet=quiet,
-    )
-
-
-def _each(series: str, words: str, *, by_signal: bool = True) -> str:
-    """A template that says `words` for each of the series that share the alert's labels."""
-    names = ["feature", "variant", *["signal"] * by_signal]
-    query = series.replace("{", "{" + "".join(f"{name}=%q, " for name in names))
-    return (
-        f"{{{{ range printf `{query}` {' '.join(f'$labels.{name}' for name in names)} | query }}}}{words}{{{{ end }}}}"
-    )
-
-
-def _what_moved() -> str:
-    p95, share = metric("drift_quantile") + '{at="p95", side="%s"}', metric("drift_share") + '{side="%s"}'
-    number, percent = "{{ .Value | humanize }}", "{{ .Value | humanizePercentage }}"
-    parts = [
-        _each(f"avg({p95 % 'before'})", f" p95 went from {number}"),
-        _each(f"avg({p95 % 'after'})", f" to {number}."),
-        _each(f"avg by (item) ({share % 'before'})", f" {{{{ .Labels.item }}}} was in {percent} of runs."),
-        _each(f"avg by (item) ({share % 'after'})", f" {{{{ .Labels.item }}}} is now in {percent}."),
-        _each(f"max by (component) ({metric('drift_component_changed')}{{}}) == 1",
-              " {{ .Labels.component }} has changed.", by_signal=False),
-    ]  # fmt: skip
-    return "".join(parts)
-
-
-def drift(plan: Context) -> Iterator[Alert]:
-    *_, runs = plan.both(lambda queries: queries.rate(PASS_RATE))
-    drifted = plan.short.highest("drift_detected", by=["signal"])
-    detected = plan.canary.gauge(1, "drift_detected", "duration")
-    yield Alert(
-        name="Drift",
-        expr=f"{drifted} == 1\nand on (feature, variant) {plan.guard(runs)}",
-        summary="{{ $labels.signal }} has drifted." + _what_moved(),
-        firing=plan.canary.healthy() + detected,
-        quiet={
-            "no drift": plan.canary.healthy() + plan.canary.gauge(0, "drift_detected", "duration"),
-            "a variant that no longer gets traffic": plan.trickle.healthy() + detected,
-        },
     )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from evaltrace.contract import Condition
 from evaltrace.monitors._families import FAMILIES, metric
-from evaltrace.monitors._labels import Labels, histogram_of
+from evaltrace.monitors._faults import of_condition
+from evaltrace.monitors._labels import Labels, bound_label, histogram_of
 from evaltrace.monitors._queries import Queries, rate_of, selector
 from evaltrace.monitors._rates._rate import HEALTHY_RUN, Rate
 
@@ -22,17 +23,21 @@ Example = list[Series]
 class Traffic:
     """Plenty of runs, or with `trickle` too few for an alert."""
 
-    def __init__(self, labels: Labels, variant: str, *, trickle: bool = False) -> None:
-        self._labels, self._variant = labels, variant
+    def __init__(self, labels: Labels, variant: str, target: dict[str, str], *, trickle: bool = False) -> None:
+        self._labels, self._variant, self._target = labels, variant, target
         self._contract = labels.contract
         settings = self._contract.monitoring.alerts
         self.interval_seconds = min(round(settings.short_window / 4, 3), 240)  # Prometheus looks back 5 minutes.
         self._samples = settings.long_window / self.interval_seconds
-        self.runs = settings.min_runs / self._samples / 2 if trickle else max(1000, settings.min_runs)  # A sample.
+        self.runs = settings.min_runs / self._samples / 4 if trickle else max(10_000, settings.min_runs)  # A sample.
         self.seconds = 2 * settings.long_window  # How long an example runs.
 
     def _series(self, name: str, labels: dict[str, str]) -> str:
-        return selector(name, feature=self._contract.feature, variant=self._variant, **labels)
+        return selector(name, feature=self._contract.feature, variant=self._variant, **self._target, **labels)
+
+    def fleet(self, name: str, start: float, step: float = 0, **labels: str) -> Example:
+        """A series that is not kept by variant, unless `labels` says so."""
+        return [Series(selector(name, feature=self._contract.feature, **self._target, **labels), start, step)]
 
     def counter(self, step: float, family: str, *values: str) -> Example:
         return [Series(self._series(metric(family), dict(zip(FAMILIES[family].labels, values, strict=True))), 0, step)]
@@ -51,13 +56,14 @@ class Traffic:
                 steps[key] = steps.get(key, 0) + share * self.runs
         return [series for key, step in steps.items() for series in self.counter(step, *key)]
 
-    def histogram(self, family: str, value: float, score: str | None = None) -> Example:
-        """Every run has this value. Only the buckets on either side of it are listed."""
+    def histogram(self, family: str, value: float, score: str | None = None, also: float | None = None) -> Example:
+        """Every run has this value. Only the buckets on either side of it are listed, and the bound `also`."""
         name, named = metric(family), {"score": score} if score else {}
         bounds = self._labels.buckets[family]
         under = [bound for bound in bounds if bound < value][-1:]
         over = [bound for bound in bounds if bound >= value][:1]
-        buckets = [*((repr(b), 0.0) for b in under), *((repr(b), self.runs) for b in over), ("+Inf", self.runs)]
+        listed = sorted({*under, *over, math.inf, *([] if also is None else [also])})
+        buckets = [(bound_label(bound), self.runs * (value <= bound)) for bound in listed]
         return [
             *(Series(self._series(f"{name}_bucket", named | {"le": le}), 0, step) for le, step in buckets),
             Series(self._series(f"{name}_count", named), 0, self.runs),
@@ -78,7 +84,8 @@ class Traffic:
             if threshold.per == "day":
                 return self.in_a_day(family, value)
             closed = self.counter(self.runs, "conversations", "none", "pass") if threshold.per == "session" else []
-            return closed + self.histogram(family, value, measure.source if measure.kind == "score" else None)
+            score, fault = measure.source if measure.kind == "score" else None, of_condition(condition, self._labels)
+            return closed + self.histogram(family, value, score, fault.bound if fault else None)
         share = 1 - value if condition.statistic == "pass_rate" else value
         if condition.statistic == "count":
             share = value / self._samples / self.runs

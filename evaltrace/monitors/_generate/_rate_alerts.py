@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 
 from evaltrace.contract import RateLimits, alert_name
-from evaltrace.monitors._generate._context import PERCENT, Alert, Context, NotBuilt
+from evaltrace.monitors._faults import of_rate
+from evaltrace.monitors._generate import _evidence
+from evaltrace.monitors._generate._causes import explain
+from evaltrace.monitors._generate._context import Alert, Check, Context, NotBuilt
+from evaltrace.monitors._generate._template import PERCENT
 from evaltrace.monitors._rates import RATES
 from evaltrace.monitors._rates._rate import Rate, RateAlert
 
-_MIN_EVENTS = 3  # One error in twenty runs is over 1%, and says nothing.
 _FIRST_IN_RUNBOOK = ("no_evidence_rate", "override_rate", "satisfaction")  # The rest follow in the order of RATES.
 
 
@@ -25,16 +28,22 @@ def alerts(plan: Context) -> Iterator[Alert | NotBuilt]:
 
 def _alert(plan: Context, rate: Rate, alert: RateAlert, limit: float) -> Alert | NotBuilt:
     name = alert_name(rate.name)
-    comparison, worst, best = ("<", 0, 1) if alert.is_floor else (">", 1, 0)
+    worst, best = (0, 1) if alert.is_floor else (1, 0)
     if limit == worst:
         return NotBuilt(name, f"with `monitoring.alerts.{rate.name}` at {limit:g} it would never fire")
-    short, long, count = plan.both(lambda queries: queries.rate(rate))
-    events = f"{f'(1 - {long})' if alert.is_floor else long} * {count} >= {_MIN_EVENTS}"
-    tests = [f"{long} {comparison} {limit!r}", f"{short} {comparison} {limit!r}", plan.guard(count), events]
+    check = Check(
+        name=rate.name,
+        ask=lambda queries: queries.rate(rate),
+        allowed=abs(best - limit),
+        is_floor=alert.is_floor,
+        conversations=rate.conversations,
+    )
     return Alert(
         name=name,
-        expr="\nand ".join(tests),
+        expr="1 - " * alert.is_floor + _evidence.breached(plan, check),
+        check=check,
         summary=f"{PERCENT} {alert.summary}; the limit is {limit * 100:g}%.",
+        annotations=explain(plan, of_rate(rate)),
         firing=plan.canary.rate(rate, limit + (worst - limit) / 10),
         quiet={
             "a rate within the limit": plan.canary.rate(rate, limit + (best - limit) / 10),

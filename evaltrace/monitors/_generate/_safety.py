@@ -1,12 +1,15 @@
-"""Alerts on hard rules, on leaks, and on the monitoring itself."""
+"""Alerts on hard rules and on leaks."""
 
 from collections.abc import Iterator
 
 from evaltrace.monitors._families import metric
-from evaltrace.monitors._generate._context import NUMBER, Alert, Context, NotBuilt
-from evaltrace.monitors._labels import DROP_REASONS
+from evaltrace.monitors._faults import of_rule
+from evaltrace.monitors._generate._causes import explain, instances
+from evaltrace.monitors._generate._context import Alert, Context, NotBuilt
+from evaltrace.monitors._generate._template import NUMBER, same
+from evaltrace.monitors._queries import duration
 
-_LOST = [reason for reason in DROP_REASONS if reason not in ("literal", "duplicate", "shadow_busy", "judge_busy")]
+_STORE_FAILURES = "evaltrace_store_hard_failures_total"
 
 
 def _any(plan: Context, family: str, by: str, **labels: str | list[str]) -> str:
@@ -17,6 +20,21 @@ def _any(plan: Context, family: str, by: str, **labels: str | list[str]) -> str:
     return f"{rise} > 0\nor sum by (feature, variant, {by}) ({new}) > 0"
 
 
+def _store_failure(plan: Context, rule: str) -> Alert:
+    """Every process exports the same total, so none is added to another, and a new one brings no news."""
+    series, short, by = plan.short.series(_STORE_FAILURES), plan.short.window, "max by (feature, variant, rule)"
+    now, before = f"{by} ({series})", f"{by} (max_over_time({series}[{duration(plan.windows[-1])}] offset {short}))"
+    named = {"variant": plan.contract.rollout.canary, "rule": rule}
+    return Alert(
+        name="StoreHardFailure",
+        expr=f"{by} (increase({series}[{short}])) > 0\nor {now} > {before}\nor {now} > 0 unless {before}",
+        summary="The hard rule {{ $labels.rule }} failed, by the count in the fleet's store.",
+        annotations=explain(plan, of_rule(rule), own_rule=True),
+        firing=plan.canary.fleet(_STORE_FAILURES, 0, 1, **named),
+        quiet={"an old failure": plan.canary.fleet(_STORE_FAILURES, 1, 0, **named)},
+    )
+
+
 def safety(plan: Context) -> Iterator[Alert | NotBuilt]:
     traffic = plan.canary
     if hard := [name for name, rule in plan.contract.rubric.items() if rule.hard]:
@@ -24,16 +42,23 @@ def safety(plan: Context) -> Iterator[Alert | NotBuilt]:
             name="HardFailure",
             expr=_any(plan, "rule_verdicts", "rule", rule=hard, verdict="fail"),
             summary="The hard rule {{ $labels.rule }} failed.",
+            annotations=explain(plan, of_rule(hard[0]), own_rule=True),
             firing=traffic.counter(1, "rule_verdicts", hard[0], "fail"),
             quiet={"an old failure": traffic.gauge(1, "rule_verdicts", hard[0], "fail")},
         )
+        yield _store_failure(plan, hard[0])
     else:
         yield NotBuilt("HardFailure", "no rule has `hard: true`")
-    probe = metric("redaction_probe_ok")
+    probe, short = metric("redaction_probe_ok"), plan.short.window
+    probes, withheld, exporters = (
+        plan.short.series(name, same("variant"), reason=reason)
+        for name, reason in ((probe, None), (metric("dropped"), "literal"), (metric("unguarded_exporters"), None))
+    )
     yield Alert(
         name="RedactionProbeFailed",
         expr=f"min by (feature, variant) (min_over_time({plan.short.series(probe)}[{plan.short.window}])) == 0",
         summary="A marker sent down the live pipeline was not redacted.",
+        annotations=instances(f"min_over_time({probes}[{short}]) == 0"),
         firing=traffic.gauge(0, "redaction_probe_ok"),
         quiet={"a probe that passes": traffic.gauge(1, "redaction_probe_ok")},
     )
@@ -50,6 +75,7 @@ def safety(plan: Context) -> Iterator[Alert | NotBuilt]:
         name="SecretWithheld",
         expr=_any(plan, "dropped", "reason", reason="literal"),
         summary="A listed secret got past the filter, and was stopped only by the last check.",
+        annotations=instances(f"{withheld} > 0"),
         firing=traffic.counter(1, "dropped", "literal"),
         quiet={"another kind of drop": traffic.counter(1, "dropped", "queue_full")},
     )
@@ -57,27 +83,7 @@ def safety(plan: Context) -> Iterator[Alert | NotBuilt]:
         name="UnguardedExporter",
         expr=f"{plan.short.highest('unguarded_exporters')} > 0",
         summary=f"{NUMBER} of the app's exporters get spans that have not been redacted.",
+        annotations=instances(f"{exporters} > 0"),
         firing=traffic.gauge(1, "unguarded_exporters"),
         quiet={"every exporter guarded": traffic.gauge(0, "unguarded_exporters")},
-    )
-
-
-def blindness(plan: Context) -> Iterator[Alert]:
-    traffic = plan.canary
-    lost = (queries.increase("dropped", by=["reason"], reason=_LOST) for queries in (plan.long, plan.short))
-    yield Alert(
-        name="DroppedSpans",
-        expr="round({}) > 0\nand {} > 0".format(*lost),
-        summary=f"{NUMBER} spans were dropped ({{{{ $labels.reason }}}}), so traces or verdicts are missing.",
-        firing=traffic.counter(1, "dropped", "queue_full"),
-        quiet={"a repeated span": traffic.counter(1, "dropped", "duplicate")},
-    )
-    runs = plan.short.series(metric("runs"))
-    yield Alert(
-        name="NoData",
-        expr=f"sum by (feature) (increase({runs}[{plan.short.window}])) == 0\nor absent({runs})",
-        wait_seconds=plan.settings.no_data_after,
-        summary="No run is being counted: the app is idle, is down, or is not scraped.",
-        firing=traffic.gauge(5, "runs", "pass", "ok"),
-        quiet={"traffic": traffic.healthy()},
     )

@@ -54,7 +54,7 @@ def alertmanager(addresses: Addresses, shadow: str) -> dict[str, Any]:
     return {
         "route": {
             "receiver": "ticket",
-            "group_by": ["feature", "variant", "alertname"],
+            "group_by": ["feature", "selector", "variant", "alertname"],
             "group_wait": "1m",
             "repeat_interval": "24h",
             "routes": [
@@ -63,12 +63,20 @@ def alertmanager(addresses: Addresses, shadow: str) -> dict[str, Any]:
                     "receiver": "ticket",
                     "matchers": [
                         f"variant={json.dumps(shadow, ensure_ascii=False)}",
-                        'alertname=~"Evaltrace(HardFailure|SafetyConstraint|RollbackCondition)"',
+                        'alertname=~"Evaltrace(HardFailure|StoreHardFailure|SafetyConstraint|RollbackCondition)"',
                     ],
                 },
                 {"receiver": "page", "matchers": ['severity="page"'], "group_wait": "5s", "repeat_interval": "4h"},
             ],
         },
+        # Both count the same failure, and one page is enough.
+        "inhibit_rules": [
+            {
+                "source_matchers": ['alertname="EvaltraceHardFailure"'],
+                "target_matchers": ['alertname="EvaltraceStoreHardFailure"'],
+                "equal": ["feature", "selector", "variant", "rule"],
+            }
+        ],
         "receivers": [receiver("page"), receiver("ticket")],
     }
 

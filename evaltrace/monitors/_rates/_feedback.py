@@ -3,8 +3,8 @@
 from evaltrace.monitors._rates._rate import Count, Rate, RateAlert, Sample, Tile
 
 _OVERRIDE_RUNBOOK = """
-People edit or override many answers. Feedback comes late, so look for a cause before the alert began. Split
-`evaltrace_slice_feedback_total` to find the slice. Under "Reliance", `wrong_caught` means the agent got worse, and
+People edit or override many answers. Feedback comes late, so look for a cause before the alert began. The alert's
+`cause` names the slice. Under "Reliance", `wrong_caught` means the agent got worse, and
 `underreliance` that people reject answers that are right.
 """
 
@@ -24,6 +24,7 @@ OVERRIDE_RATE = Rate(
 SATISFACTION = Rate(
     name="satisfaction",
     numerator=Count("feedback", {"decision": "accepted"}),
+    misses=OVERRIDE_RATE.numerator,
     denominator=Count("feedback"),
     sample=Sample(counted=[("feedback", "accepted")], other=[("feedback", "edited")]),
     alert=RateAlert(

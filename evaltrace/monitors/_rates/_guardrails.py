@@ -11,6 +11,7 @@ GUARDRAIL_RATE = Rate(
     name="guardrail_rate",
     numerator=Count("guardrail_runs"),
     denominator=Count("runs"),
+    failed_conversations=Count("conversations", {"verdict": "fail"}),
     sample=Sample(counted=[("guardrail_runs",), ("runs", "fail", "ok")], other=[HEALTHY_RUN]),
     alert=RateAlert(
         summary="of runs fail a rule or have a step denied",

@@ -63,11 +63,20 @@ class Rate(Struct, frozen=True, kw_only=True):
     numerator: Count
     denominator: Count
     sample: Sample
+    misses: Count | None = None  # For a rate that is better high: the events that keep it under 1.
     needs_numerator_family: bool = False  # While that counter stands still the rate is unknown, and not 0.
     offline: Offline | None = None
     alert: RateAlert | None = None
     graph_title: str | None = None  # For a graph under "Which variant?".
     canary_check: str | None = None  # The count by conversation, one of CHECKS, that a rollout compares for it.
+    failed_conversations: Count | None = None  # Stands in for that count, where there is no such check.
+
+    @property
+    def conversations(self) -> Count | None:
+        """The conversations that had one of its bad events, where they are counted."""
+        if self.canary_check:
+            return Count("conversation_failures", {"check": self.canary_check})
+        return self.failed_conversations
 
     @property
     def needs_feedback(self) -> bool:

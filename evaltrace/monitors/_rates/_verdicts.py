@@ -7,6 +7,7 @@ _FAILED_RUN = ("runs", "fail", "ok")
 FAILURE_RATE = Rate(
     name="failure_rate",
     numerator=Count("runs", {"verdict": "fail"}),
+    failed_conversations=Count("conversations", {"verdict": "fail"}),
     denominator=Count("runs"),
     sample=Sample(counted=[_FAILED_RUN], other=[HEALTHY_RUN]),
     offline=Offline(lambda row: None if row.verdict == "needs_review" else row.verdict == "fail"),
@@ -20,6 +21,8 @@ REVIEW_RATE = Rate(
 PASS_RATE = Rate(
     name="pass_rate",
     numerator=Count("runs", {"verdict": "pass"}),
+    misses=Count("runs", {"verdict": ("fail", "needs_review")}),
+    failed_conversations=Count("conversations", {"verdict": ("fail", "needs_review")}),
     denominator=Count("runs"),
     sample=Sample(counted=[HEALTHY_RUN], other=[_FAILED_RUN]),
     offline=Offline(lambda row: None if row.verdict == "needs_review" else row.verdict == "pass"),

@@ -1,0 +1,99 @@
+"""What a page says of its cause: the slice, node and instance with most of the bad runs, and a trace of one."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from evaltrace.monitors._families import FAMILIES, metric
+from evaltrace.monitors._faults import Fault
+from evaltrace.monitors._generate._context import Context
+from evaltrace.monitors._generate._template import SHARE, ask, each, literal, same
+from evaltrace.monitors._labels import bound_label
+from evaltrace.monitors._queries import Match, duration
+
+_VARIANT = same("variant")
+# A template cannot make an integer. In hexadecimal, 2^32 + n prints as "0x1.", the eight digits of n, and "p+32".
+_DIGITS = r'{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}'
+
+
+class _Counts:
+    """Of the alert's variant, over the long window."""
+
+    def __init__(self, plan: Context, own_rule: bool) -> None:
+        self._plan, self._own_rule = plan, own_rule
+
+    def __call__(self, name: str, by: str = "", labels: Mapping[str, Match] = {}) -> str:
+        own = [same("rule")] if self._own_rule and "rule" in labels else []
+        wanted = {label: value for label, value in labels.items() if not (own and label == "rule")}
+        full = metric(name) if name in FAMILIES else f"evaltrace_{name}"
+        series, window = self._plan.long.series(full, _VARIANT, *own, **wanted), self._plan.long.window
+        # increase() misses what a series was born with, which may be the only failure.
+        born = f"{series} unless last_over_time({series}[{window}] offset {window})"
+        return f"sum by ({by}) (({born}) or increase({series}[{window}]))"
+
+    def bad(self, fault: Fault, by: str = "") -> str:
+        if fault.bound is None:
+            return self(fault.family, by, fault.labels)
+        within = self(f"{fault.family}_bucket", by, {**fault.labels, "le": bound_label(fault.bound)})
+        return f"({self(f'{fault.family}_count', by, fault.labels)} - {within})" if fault.above else within
+
+
+def _largest(part: str, whole: str) -> str:
+    return f"topk(1, clamp_max(({part} > 0) / scalar({whole}), 1))"
+
+
+def _slice(plan: Context, fault: Fault, count: _Counts) -> Iterator[str]:
+    family, labels = fault.family.removeprefix("slice_"), fault.labels
+    if family == "rule_verdicts":
+        family, labels = "rule_failures", {"rule": labels["rule"]}
+    if plan.contract.slices and f"slice_{family}" in FAMILIES:
+        by = "slice, value"
+        share = f"clamp_max(({count(f'slice_{family}', by, labels)} > 0) / scalar({count.bad(fault)}), 1)"
+        # A slice that has most of the traffic has most of any fault. The one to name has more than its part.
+        excess = f"{share} - {count('slice_runs', by)} / scalar({count('runs')})"
+        yield each(
+            f"{share} and topk(1, {excess})", f" Slice {{{{ .Labels.slice }}}}={{{{ .Labels.value }}}} has {SHARE}."
+        )
+
+
+def _node(fault: Fault, count: _Counts) -> str:
+    labels: dict[str, Match]
+    if fault.family == "rule_verdicts":
+        name, labels, what = "rule_failures", {"rule": fault.labels["rule"]}, "the failures that name a step"
+    elif fault.family == "run_duration_seconds":
+        name, labels, what = "step_duration_seconds_sum", {}, "the time in steps"
+    elif fault.family == "run_steps":
+        name, labels, what = "steps", {}, "the steps"
+    else:
+        name, labels, what = "steps", {"status": ["error", "denied"]}, "the steps that failed or were denied"
+    largest = _largest(count(name, "node", labels), count(name, "", labels))
+    return each(largest, f" Node {{{{ .Labels.node }}}} has {SHARE} of {what}.")
+
+
+def _trace_id(plan: Context, fault: Fault, own_rule: bool) -> str:
+    """The pipeline for the parts of the latest trace's id."""
+
+    def part(matcher: str) -> str:
+        series = plan.long.series(metric("last_trace"), _VARIANT, same("fault"), matcher)
+        return f"last_over_time({series}[{plan.long.window}])"
+
+    name = '(print "rule " $labels.rule)' if own_rule else json.dumps(fault.name, ensure_ascii=False)
+    times, digits = part('part="time"'), part('part!="time"')
+    latest = f"topk(1, {times} > time() - {plan.windows[-1]:.0f})"
+    return ask(f"{digits} and ignoring (part) {latest}", fault=name) + ' | sortByLabel "part"'
+
+
+def explain(plan: Context, fault: Fault, *, own_rule: bool = False) -> dict[str, str]:
+    """The annotations. With `own_rule`, the fault is that of the rule in the alert's labels."""
+    count = _Counts(plan, own_rule)
+    instance = _largest(count.bad(fault, "instance"), count.bad(fault))
+    parts = [*_slice(plan, fault, count), each(instance, f" Instance {{{{ .Labels.instance }}}} has {SHARE}.")]
+    link = f"{literal(plan.trace_url)}{{{{ range . }}}}{_DIGITS}{{{{ end }}}}"
+    return {
+        "cause": f"Of the last {duration(plan.settings.long_window)}:{''.join(parts)}{_node(fault, count)}",
+        "trace_url": f"{{{{ with {_trace_id(plan, fault, own_rule)} }}}}{link}{{{{ end }}}}",
+    }
+
+
+def instances(expr: str) -> dict[str, str]:
+    """For a fault of a process, and not of its runs. `expr` has a series for each such process."""
+    return {"cause": "Seen on:" + each(f"topk(5, count by (instance) ({expr}))", " {{ .Labels.instance }}")}
