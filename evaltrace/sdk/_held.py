@@ -29,8 +29,7 @@ def _has(kind: type, name: str) -> bool:
     return any(vars(base).get(name) is not None for base in kind.__mro__)
 
 
-@functools.lru_cache(512)
-def is_stream(kind: type) -> bool:
+def _is_stream(kind: type) -> bool:
     """Whether reading it may do work. A file, or an iterator over a list, is a finished result."""
     if issubclass(kind, io.IOBase) or kind.__module__ == "unittest.mock":
         return False
@@ -43,6 +42,9 @@ def is_stream(kind: type) -> bool:
     # Much else can be entered or looped over: a path, a client, a response.
     is_named = "Stream" in kind.__name__ and any(_has(kind, name) for name in (*_ENTERING, "__iter__"))
     return is_named or _has(kind, "__aiter__")
+
+
+is_stream: Callable[[type], bool] = functools.lru_cache(512)(_is_stream)
 
 
 class _Token:
@@ -176,14 +178,15 @@ def _special(name: str) -> Callable[..., Any]:
 
 
 @functools.lru_cache(512)
-def _class_for(kind: type) -> type:
+def _class_for(kind: Any) -> type:
     """Python looks for special methods on the class, and frameworks choose by which of them there are."""
     methods = {name: _special(name) for name in (*_DRIVING, *_PASSED_ON) if _has(kind, name)}
     return type(kind.__name__, (_Held,), {"__slots__": (), **methods})
 
 
 def _stand_in(target: Any, reading: _Reading) -> Any:
-    held: Any = object.__new__(_class_for(type(target)))
+    kind: Any = type(target)
+    held: Any = object.__new__(_class_for(kind))
     for name, value in (("_target", target), ("_reading", reading), ("_token", reading.token())):
         object.__setattr__(held, name, value)
     return held

@@ -127,10 +127,10 @@ def _with_streams(call: "Call", result: Any) -> Any:
             items = [_followed(stream, item) if is_lazy else item for item, is_lazy in zip(result, lazy, strict=True)]
             return getattr(kind, "_make", tuple)(items)
     # Starlette's StreamingResponse, whose body runs only after the endpoint has returned.
-    elif any(base.__module__.startswith("starlette.") for base in kind.__mro__):
-        if is_stream(type(body := getattr(result, "body_iterator", None))):
-            result.body_iterator = _followed(_stream_of(call), body)
-            return result
+    is_response = any(base.__module__.startswith("starlette.") for base in kind.__mro__)
+    if is_response and is_stream(type(body := getattr(result, "body_iterator", None))):
+        result.body_iterator = _followed(_stream_of(call), body)
+        return result
     return None
 
 
