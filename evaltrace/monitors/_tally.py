@@ -9,7 +9,8 @@ from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from evaltrace.monitors._families import Key
-from evaltrace.monitors._labels import OTHER, Labels, Slices
+from evaltrace.monitors._labels import Labels, Slices
+from evaltrace.monitors._nodes import node_counts
 from evaltrace.monitors._profile import COMPONENT, SCORE, Profile, Table, merge
 from evaltrace.run import Edge, Graded
 
@@ -21,6 +22,7 @@ _VERDICT = attrgetter("verdict")
 _STATUS = attrgetter("status")
 _NAME_AND_STATUS = attrgetter("name", "status")
 _MEASURES = {"duration": "run_duration_seconds", "steps": "run_steps", "tokens": "run_tokens", "cost": "run_cost_usd"}
+_RAN = ("ok", "error")
 _SHORTEST_SECONDS = 0.001  # Below this, a duration says more about the machine than about the agent.
 
 
@@ -65,7 +67,7 @@ class Tally:
         self._routes: defaultdict[tuple[Edge, ...], int] = defaultdict(int)
         self._measures: list[tuple[float | None, int, int | None, float | None, str | None]] = []
         self._blamed: defaultdict[tuple[str, str], int] = defaultdict(int)  # By rule and step name.
-        self._step_seconds: defaultdict[str, list[tuple[float, str | None]]] = defaultdict(list)
+        self._step_ns: defaultdict[str, list[int]] = defaultdict(list)
         self._scores: defaultdict[str, list[tuple[float, str | None, Slices]]] = defaultdict(list)
         self.bundles: defaultdict[tuple[tuple[str, str], ...], int] = defaultdict(int)
 
@@ -84,8 +86,8 @@ class Tally:
         if verdict == "fail":
             self._blame(graded)
         for step in run.steps if run.timed else ():
-            if step.end_ns >= step.start_ns and step.ran:
-                self._step_seconds[step.name].append(((step.end_ns - step.start_ns) / 1e9, trace_id))
+            if step.status in _RAN:
+                self._step_ns[step.name].append(step.end_ns - step.start_ns)
         self._routes[graded.edges] += 1
         self._measures.append((run.duration_seconds, len(run.steps), run.tokens, run.cost_usd, trace_id))
         self.bundles[tuple(run.bundle.items())] += 1
@@ -109,7 +111,7 @@ class Tally:
 
     def count(self, variant: str, out: Increments) -> None:
         labels = self._labels
-        self._count_nodes(variant, out)
+        out.add_all(node_counts(labels, variant, self._paths, self._step_ns, self._blamed))
         for outcome, count in self._outcomes.items():
             self._count_outcome(outcome, count, variant, out)
         for edge, count in _flatten(self._routes).items():
@@ -123,23 +125,6 @@ class Tally:
                 for pair in slices:
                     out.add(("slice_scored", variant, *pair, score), trace_id=trace_id)
                     out.counts["slice_score_points", variant, *pair, score] += value
-
-    def _count_nodes(self, variant: str, out: Increments) -> None:
-        def node(name: str) -> str:
-            return name if name in self._labels.nodes else OTHER
-
-        for (name, status), count in _flatten(self._paths).items():
-            out.add(("steps", variant, node(name), status), count)
-        runs: defaultdict[str, int] = defaultdict(int)
-        for path, count in self._paths.items():
-            for name in {node(name) for name, _ in path}:
-                runs[name] += count
-        for name, count in runs.items():
-            out.add(("node_runs", variant, name), count)
-        for name, observed in self._step_seconds.items():
-            self._fill(("step_duration_seconds", variant, node(name)), observed, out)
-        for (rule, name), count in self._blamed.items():
-            out.add(("rule_failures", variant, self._labels.rule(rule), node(name)), count)
 
     def _count_outcome(self, outcome: Outcome, count: int, variant: str, out: Increments) -> None:
         trace_id = self._traces.get(outcome)

@@ -132,6 +132,8 @@ def test_nodes_are_counted_by_run_and_timed_and_the_last_trace_makes_no_new_seri
     scrape = Scrape(monitor)
     assert [scrape("node_runs_total", node=node) for node in ("lookup", "other", "route")] == [3, 3, 0]
     assert scrape("step_duration_seconds_count", node="lookup") == 6
+    assert scrape("step_duration_seconds_bucket", node="lookup", le="0.005") == 6
+    assert scrape("step_duration_seconds_sum", node="lookup") == pytest.approx(6e-9)
     *digits, _ = sorted(scrape.series("last_trace", fault="rule no_refund"), key=lambda s: s.labels["part"])
     assert "".join(f"{int(sample.value):x}"[1:] for sample in digits) == runs[2].run.trace_id
     assert len(scrape.samples) == len(before.samples)
