@@ -99,6 +99,9 @@ def _responses(text, calls):
         events += [
             {"type": f"response.output_item.{s}", "output_index": index, "item": item} for s in ("added", "done")
         ]
+    if text:
+        at = {"item_id": "msg", "output_index": 0, "content_index": 0}
+        events[-1:-1] = [{"type": "response.output_text.delta", "delta": half} | at for half in _halves(text)]
     events.append({"type": "response.completed", "response": whole})
     return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]
 

@@ -37,6 +37,7 @@ from evaltrace._dialects._lookup import (
     call_id,
     caller,
     decision,
+    declared_name,
     declared_status,
     deferred,
     error_type,
@@ -58,7 +59,7 @@ from evaltrace._dialects._lookup import (
     tool_name,
     traces_calls,
 )
-from evaltrace._dialects._payloads import answer, arguments, documents, has_words, question, result
+from evaltrace._dialects._payloads import answer, arguments, documents, has_words, question, result, words_in
 from evaltrace._dialects._prices import estimate
 from evaltrace._dialects._tables import dialects_of
 from evaltrace._dialects._usage import estimated_cost, usage

@@ -109,12 +109,14 @@ class Dialect(Struct, frozen=True, kw_only=True):
     seems_paused: Callable[[Span], bool | None] = _no_answer  # If only what the span lacks shows a pause.
     never_ran: Callable[[Span], bool | None] = _no_answer  # The call failed before it reached the tool.
     find_tool_name: Callable[[Span], str | None] = _no_answer
+    declared_name: Callable[[str], str | None] = _no_answer  # A tool's name without the prefix that it added.
     find_agent: Callable[[Span], Any] = _no_answer  # Of a tool's span.
     cache_is_beside: Callable[[Span], bool | None] = _no_answer  # Its input tokens leave out the cached ones.
     find_call_id: Callable[[Span], Any] = _no_answer
     is_withheld: Callable[[Span, str, str], bool | None] = _no_answer  # This key's text stands in for content.
     unwrap_arguments: Callable[[str, str], Arguments | None] = _no_answer  # Given the key and its text.
     unwrap_result: Callable[[str, str], Result | None] = _no_answer
+    unwrap_words: Callable[[str], str | None] = _no_answer  # What was said in an agent's input or output.
     find_documents: Callable[[Span], list[Any] | None] = _no_answer
     history: Callable[[Span], Sequence[Any] | None] = _no_answer  # A model's messages, unless `input` has them as JSON.
     reply: Callable[[Span], Sequence[Any] | None] = _no_answer

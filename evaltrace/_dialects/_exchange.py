@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from evaltrace._content import dig, optional_text, parse, value_of
-from evaltrace._dialects._chat import Entry, is_message, read_entry
+from evaltrace._dialects._chat import Call, Entry, is_message, read_entry
 from evaltrace._dialects._content_keys import without_content
 from evaltrace._dialects._tables import dialects_of, merged
 from evaltrace._errors import InputError
@@ -58,7 +59,11 @@ def _listed(value: Any) -> Sequence[Any]:
 
 
 def _decoded(item: Any) -> Any:
-    return msgspec.json.decode(item) if isinstance(item, Raw) else item
+    if isinstance(item, Raw):
+        return msgspec.json.decode(item)
+    # OpenTelemetry's SDK turns the lists in a structured attribute into tuples.
+    is_frozen = isinstance(item, dict) and isinstance(item.get("parts"), tuple)
+    return item | {"parts": list(item["parts"])} if is_frozen else item
 
 
 def _entry(message: Any) -> Entry:
@@ -128,9 +133,26 @@ def _tail(history: Sequence[Any]) -> tuple[list[Entry], list[Entry]]:
             previous.append(entry)
         elif not previous:
             new.append(entry)
-        if previous and not (entry.is_item or (entry.speaker == "other" and not entry.unread)):
+        is_item = entry.is_item or any(map(_has_item_id, entry.calls))
+        if previous and not (is_item or (entry.speaker == "other" and not entry.unread)):
             break
-    return previous[::-1], new[::-1]
+    previous, new = previous[::-1], new[::-1]
+    _pair_by_place(previous, new)
+    return previous, new
+
+
+def _has_item_id(call: Call) -> bool:
+    return bool(call.id and call.id.startswith("fc_"))
+
+
+def _pair_by_place(previous: list[Entry], new: list[Entry]) -> None:
+    """OpenLLMetry gives a Responses call the id of its item, which the call's result does not name."""
+    if not (ids := [call.id for entry in previous for call in entry.calls if _has_item_id(call)]):
+        return
+    answered = [answer.id for entry in new for answer in entry.answers]
+    if len(answered) == len(ids) and set(ids).isdisjoint(answered):
+        for entry in new:
+            entry.answers = [replace(answer, id=ids.pop(0)) for answer in entry.answers]
 
 
 def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:

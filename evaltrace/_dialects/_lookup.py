@@ -22,6 +22,7 @@ _OURS: dict[str, Role] = {names.FEEDBACK: "ignored", names.APPROVAL: "approval"}
 _MODEL_KEYS = (names.MODEL, names.INPUT_TOKENS, names.COST_USD)
 _STATUSES: dict[object, Status] = {"ok": "ok", "error": "error", "denied": "denied", "pending": "pending"}
 _ERROR_NAME = re.compile(r"([A-Z]\w{0,60}(?:Error|Exception|Interrupt|Exceeded|Timeout))[(:]")
+_METHOD = re.compile(r"(?<=.)\.(?:a?run|a?forward|__call__)$")  # An instrumentor names a span after what it wraps.
 _CALL_KEY = re.compile(
     r"(?P<name>(?:^|[._])(?:tool(?:[._]?call)?|function[._]?call)[._]?(?:name|id|args|arguments|input)$)"
     r"|(?P<kind>(?:kind|type|operation)$)",
@@ -111,12 +112,16 @@ def tool_name(span: Span) -> str:
     return optional_text(found) or name_of(span)
 
 
+def declared_name(span: Span, name: str) -> str:
+    return next(filter(None, (dialect.declared_name(name) for dialect in dialects_of(span))), name)
+
+
 def agent_name(span: Span) -> str | None:
     """Of an agent's span. A workflow is no agent."""
     if found := _first(span, _AGENT_NAMES):
         return optional_text(found)
     is_workflow = span.attributes.get(names.OPERATION) == "invoke_workflow" or span.name == "invoke_agent"
-    return None if is_workflow else name_of(span)
+    return None if is_workflow else _METHOD.sub("", name_of(span))
 
 
 def caller(span: Span) -> str | None:

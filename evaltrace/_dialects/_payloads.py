@@ -104,6 +104,11 @@ def _said(found: str, roles: tuple[str, ...]) -> str | None:
     return next((said for role, content in reversed(messages) if role in roles and (said := words(content))), None)
 
 
+def words_in(span: Span, text: str) -> str:
+    """`text` is the span's question or answer."""
+    return next(filter(None, (dialect.unwrap_words(text) for dialect in dialects_of(span))), text)
+
+
 def has_words(span: Span) -> bool:
     """A quick test of whether `question` or `answer` could find anything."""
     return bool(span.events) or not _SPOKEN.isdisjoint(span.attributes)

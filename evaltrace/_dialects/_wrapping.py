@@ -1,7 +1,7 @@
-"""Arguments as a decorator sees them, which several stacks record as they are."""
+"""Wrappings that several stacks put around arguments, results and words."""
 
 from evaltrace._content import parse, text_of
-from evaltrace._dialects._dialect import Arguments
+from evaltrace._dialects._dialect import Arguments, Result
 
 _PARTS = frozenset(("args", "kwargs", "sanitize_inputs_outputs"))  # The last is smolagents' own option.
 
@@ -18,3 +18,12 @@ def keyword_arguments(_key: str, text: str) -> Arguments | None:
     if len(unnamed) == 1 and not named:
         return Arguments(text_of(unnamed)[1:-1], bare=not isinstance(unnamed[0], dict))
     return Arguments(None)  # Any of them may be the one that a rule names.
+
+
+def unquoted(text: str) -> str | None:
+    """For a stack that writes every value as JSON, text too."""
+    return value if text.startswith('"') and isinstance(value := parse(text), str) else None
+
+
+def quoted_result(_key: str, text: str) -> Result | None:
+    return None if (found := unquoted(text)) is None else Result(found)

@@ -192,6 +192,35 @@ def test_each_recorded_stack_shows_its_four_calls_once(name):
             assert json.loads(steps[-1].arguments) == {"order_id": "A1", "amount": 250}
 
 
+def test_a_frameworks_wrapping_is_taken_off_words_and_results():
+    for name, agent in (("dspy", "ReAct"), ("vercel_ai", "support")):
+        (one,) = grade_file(shared(f"data/stacks/{name}.jsonl.gz"), contract_of())
+        assert [message.text[:8] for message in one.run.messages] == ["I am Ada", "Done for"]
+        assert (one.run.steps[-1].result, one.run.steps[-1].agent) == ("refunded", agent)
+
+
+@pytest.mark.parametrize(
+    ("approve", "expected"), [(None, "refund:pending"), (False, "refund:denied"), (True, "refund")]
+)
+def test_a_hosted_call_that_waits_for_a_person_is_one_step(approve, expected):
+    call = {"name": "refund", "arguments": '{"amount": 5}'}
+    asked = {"type": "mcp_approval_request", "id": "r", **call}
+    decided = {"type": "mcp_approval_response", "approval_request_id": "r", "approve": approve}
+    ran = {"type": "mcp_call", "id": "c", "approval_request_id": "r", "output": "sent", **call}
+    turns = [([user("Go")], [asked]), ([user("Go"), asked, decided], [ran] * bool(approve) + [says("Done")])]
+    ((*models, _, root),) = loop(REFUND)
+    spans = [
+        replace(
+            span,
+            attributes=span.attributes
+            | {"gen_ai.input.messages": json.dumps(given), "gen_ai.output.messages": json.dumps(reply)},
+        )
+        for span, (given, reply) in zip(models, turns[: 1 if approve is None else 2], strict=False)
+    ]
+    (one,) = graded([[*spans, root]])
+    assert (path(one.run), one.run.status) == ([expected], "pending" if approve is None else "ok")
+
+
 def test_a_contract_may_use_the_name_that_an_mcp_client_gave():
     (one,) = grade_file(shared("data/stacks/mcp_prefixed.jsonl.gz"), contract_of({"never": "shop_issue_refund"}))
     assert (one.verdict, len(one.run.steps)) == ("fail", 4)

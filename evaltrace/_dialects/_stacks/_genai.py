@@ -29,7 +29,7 @@ DIALECT = Dialect(
     namespaces=(
         "gen_ai.", "db.query.result", "db.query.embeddings",
         # Of stacks whose spans we filter, and do not read.
-        "crewai.", "braintrust.", "lk.", "haystack.",
+        "crewai.", "braintrust.", "lk.",
     ),
     content_events=("gen_ai.", "db.query.", "db.search."),
 )  # fmt: skip

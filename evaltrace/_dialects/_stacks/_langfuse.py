@@ -1,9 +1,15 @@
 """Langfuse's SDK."""
 
 from evaltrace._dialects._dialect import Dialect
-from evaltrace._dialects._wrapping import keyword_arguments
+from evaltrace._dialects._wrapping import keyword_arguments, unquoted
 
 _OF = "langfuse.observation"
+
+
+def _words(text: str) -> str | None:
+    given = keyword_arguments("", text)
+    return given and given.text and (unquoted(given.text) or given.text)
+
 
 DIALECT = Dialect(
     kind_key=f"{_OF}.type",
@@ -23,4 +29,5 @@ DIALECT = Dialect(
     kind_is_late=True,
     status=lambda span: "error" if span.attributes.get(f"{_OF}.level") == "ERROR" else None,
     unwrap_arguments=keyword_arguments,
+    unwrap_words=_words,
 )  # fmt: skip

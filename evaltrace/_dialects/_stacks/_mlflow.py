@@ -1,6 +1,7 @@
 """MLflow Tracing. It writes every attribute as JSON, so a word comes in quotes."""
 
 from evaltrace._dialects._dialect import Dialect, Role
+from evaltrace._dialects._wrapping import quoted_result, unquoted
 
 _KINDS: dict[str, Role] = {
     "TOOL": "tool", "AGENT": "agent", "WORKFLOW": "agent", "CHAIN": "chain", "LLM": "model", "CHAT_MODEL": "model",
@@ -19,4 +20,6 @@ DIALECT = Dialect(
     namespaces=("mlflow.",),
     scopes=("mlflow*",),
     kind_is_late=True,
+    unwrap_result=quoted_result,
+    unwrap_words=unquoted,
 )

@@ -4,6 +4,7 @@ from typing import Any
 
 from evaltrace._content import value_of
 from evaltrace._dialects._dialect import Dialect, Role
+from evaltrace._dialects._wrapping import quoted_result
 from evaltrace._records import Span
 
 _FUNCTIONS = {"generateText": "doGenerate", "streamText": "doStream", "generateObject": "doGenerate",
@@ -53,5 +54,6 @@ DIALECT = Dialect(
     output=("ai.response.text", "ai.response.object"),
     namespaces=("ai.",),
     content_events=("ai.",),
+    unwrap_result=quoted_result,
     reply=_reply,
 )

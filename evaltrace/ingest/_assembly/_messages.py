@@ -23,6 +23,7 @@ _SPOKEN_PARAMETERS = (
     "text",
     "input",
     "request",
+    "task",
 )
 _ROLES: dict[str, Any] = {role: role for role in ("user", "assistant", "system")}
 
@@ -63,6 +64,8 @@ def _user_words(given: str) -> str:
 
 def spoken(question: str | None, answer: str | None, root: Span) -> list[Message]:
     """The messages of a run that shows only its input and its output."""
+    if root.scope.name != names.SCOPE:
+        question, answer = (text and _dialects.words_in(root, text) for text in (question, answer))
     asked = [Message(role="user", text=_user_words(question), time_ns=root.start_ns)] if question else []
     return asked + ([Message(role="assistant", text=answer, time_ns=root.end_ns)] if answer else [])
 
@@ -80,7 +83,7 @@ def with_own_words(messages: list[Message], root: Span) -> list[Message]:
                 messages.append(own)
         elif not same:
             messages.insert(0, own)
-        elif is_ours and (own.text or "") in (messages[same[0]].text or ""):
-            # The app may have put the user's words into a prompt of its own.
+        elif (own.text or "") in (messages[same[0]].text or ""):
+            # The app or its framework may have put the user's words into a prompt of its own.
             messages[same[0]] = replace(messages[same[0]], text=own.text, time_ns=root.start_ns)
     return sorted(messages, key=lambda message: message.time_ns)

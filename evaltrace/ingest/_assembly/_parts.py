@@ -1,6 +1,7 @@
 """A run's spans, sorted into what they stand for."""
 
 import operator
+from fnmatch import fnmatchcase
 
 from msgspec import structs
 
@@ -44,6 +45,7 @@ class Parts:
             agents[span.span_id] = (is_agent and _dialects.agent_name(span)) or agent
             if role == "tool" or role == "step":
                 step = step_of(span, role, labels, "", parent, executor, agent)
+                step = _as_declared(step, span, plan) if "-" in step.name else step
             elif role == "model":
                 self.models.append(span)
             elif role != "ignored" and (span is not root or tree.stray):
@@ -147,6 +149,15 @@ class Parts:
 
     def _next_model_call(self, step: Step) -> int:
         return min(span.start_ns for span in self.models if span.start_ns >= step.end_ns)
+
+
+def _as_declared(step: Step, span: Span, plan: Plan) -> Step:
+    """A contract may have been written with the framework's name for the tool."""
+    declared = _dialects.declared_name(span, step.name)
+    if declared == step.name:
+        return step
+    knows = [any(fnmatchcase(name, known) for known in plan.names) for name in (declared, step.name)]
+    return step if knows == [False, True] else structs.replace(step, name=declared)
 
 
 def _held(step: Step) -> Step:

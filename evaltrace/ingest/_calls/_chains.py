@@ -16,7 +16,7 @@ from evaltrace._records import STATUS_ERROR, Attributes, Link, Span
 from evaltrace.ingest._assembly._messages import as_attributes
 from evaltrace.ingest._assembly._trees import Trace
 from evaltrace.ingest._assembly._usage import total_usage
-from evaltrace.ingest._calls._inferred import SCOPE, derived_id, gap, has_arguments, inferred, untraced
+from evaltrace.ingest._calls._inferred import SCOPE, derived_id, gap, has_arguments, inferred, lacks_arguments, untraced
 from evaltrace.ingest._calls._loop import Loop
 
 IDLE_SECONDS = 300
@@ -66,6 +66,13 @@ class _Chain:
         self.tops.append(_dialects.without_content(piece.top))
         self.seen = time.monotonic()
 
+    def expects(self, tool: Span, name: str) -> bool:
+        waiting = [one for one in self.loop.waiting if one.call.name == name]
+        if not lacks_arguments(tool):
+            return any(has_arguments(tool, one.call.arguments) for one in waiting)
+        # Only its name is known, so it goes where a call of that name still has no span.
+        return bool(untraced(waiting, [top for top in self.tops[-_MAX_TRIED:] if _dialects.role(top) == "tool"])[0])
+
     def _root_attributes(self, root: Span) -> Attributes:
         models = Trace(self.models, frozenset())
         attributes: Attributes = {k: v for k, v in self.tops[0].attributes.items() if k.startswith(_LABELS)}
@@ -95,7 +102,7 @@ class _Chain:
         name = "invoke_workflow team" if self.team else "invoke_workflow tool loop"
         root = Span(trace_id, root_id, "", name, start, end, links=links, flags=first.flags & 0xFF)
         tools = [span for span in self.copied if _dialects.role(span) == "tool"]
-        requests = untraced(self.loop.requests, tools)
+        requests, lent = untraced(self.loop.requests, tools)
         attributes = self._root_attributes(root)
         attributes[names.INCOMPLETE] = (
             next(filter(None, (top.attributes.get(names.INCOMPLETE) for top in self.tops)), None)
@@ -105,7 +112,8 @@ class _Chain:
         )
         attributes = {key: value for key, value in attributes.items() if value is not None}
         status = STATUS_ERROR if last.status == STATUS_ERROR and _dialects.role(last) != "tool" else 0
-        steps = [*self.copied, *inferred(requests, ())]
+        steps = [replace(span, attributes=lent.get(span.span_id, {}) | span.attributes) for span in self.copied]
+        steps += inferred(requests, ())
         ids = {span.span_id: span.span_id for span in steps}
         ids |= {span.span_id: derived_id(span.trace_id, span.span_id) for span in self.copied}
         return [
@@ -176,8 +184,7 @@ class Chains:
             call_id, name = _dialects.call_id(tool), _dialects.tool_name(tool)
             yield from self._under(call_id)
             for chain in self._under(name):
-                calls = (one.call for one in chain.loop.waiting if one.call.name == name)
-                if session in (None, chain.session) and any(has_arguments(tool, call.arguments) for call in calls):
+                if session in (None, chain.session) and chain.expects(tool, name):
                     yield chain
             yield from self._under(("session", session))
 

@@ -62,29 +62,49 @@ class _Traced:
         return None
 
 
-def untraced(requests: Sequence[Request], tools: Sequence[Span]) -> list[Request]:
+def lacks_arguments(span: Span) -> bool:
+    attributes = span.attributes
+    is_withheld = names.DIGEST in attributes or names.CONTENT_MISSING in attributes
+    return not is_withheld and _dialects.arguments(span).text is None
+
+
+def _lent(request: Request, span: Span) -> Attributes:
+    """MCP's spans, and others, have no content. The model's messages have it."""
+    if request.call.arguments is None or not lacks_arguments(span):
+        return {}
+    result = request.answer.result if request.answer and _dialects.result(span).text is None else None
+    return {names.ARGUMENTS: request.call.arguments} | ({} if result is None else {names.RESULT: result})
+
+
+def untraced(requests: Sequence[Request], tools: Sequence[Span]) -> tuple[list[Request], dict[str, Attributes]]:
+    """The requests that no span stands for, and by span id what the others add to theirs."""
+    left, lent = list(requests), dict[str, Attributes]()
+    if not (tools and requests):
+        return left, lent
     traced = _Traced(tools, {request.call.id for request in requests})
-    left = list(requests)
-    for by in ("id", "arguments", "name") if tools else ():
-        left = [request for request in left if not traced.take(request, by)]
-    return left
+    for by in ("id", "arguments", "name"):
+        taken = [(request, traced.take(request, by)) for request in left]
+        left = [request for request, span in taken if not span]
+        lent |= {span.span_id: _lent(request, span) for request, span in taken if span}
+    return left, lent
 
 
 def span_of(request: Request, number: int, around: Span | None) -> Span:
     """It lasts from the model's asking until the model is given the answer, or as long as a span of its name."""
     call, answer, by = request.call, request.answer, request.by
+    is_open = not (answer or around)
     attributes: Attributes = {
         names.OPERATION: "execute_tool",
         names.TOOL_NAME: call.name,
         names.CALL_ID: call.id,
         names.ARGUMENTS: call.arguments,
         names.RESULT: answer.result if answer else None,
-        names.STATUS: None if answer or around else "pending",
-        names.CHECKS: None if answer or around else ["unanswered=yes"],
+        names.STATUS: "pending" if is_open else "denied" if answer and answer.denied else None,
+        names.CHECKS: ["unanswered=yes"] if is_open and not call.waits else None,
     }
     start = by.start_ns if request.carried else by.end_ns
     start, end = (around.start_ns, around.end_ns) if around else (start, max(start, request.answered_ns))
-    failed = (answer and answer.failed) or (around and around.status == STATUS_ERROR)
+    failed = (answer and answer.failed and not answer.denied) or (around and around.status == STATUS_ERROR)
     return Span(
         by.trace_id,
         f"{derived_id(by.span_id, digits=11)}{number:05x}",  # They ascend, so parallel calls keep their listing.

@@ -51,6 +51,9 @@ class Loop:
         if speaks:
             self._listen(span, exchange)
         asked = [Request(call, span, False, call.answer, span.end_ns) for entry in reply for call in entry.calls]
+        if approved := [one for one in self.waiting if one.call.waits and one.call.id in [r.call.id for r in asked]]:
+            self.requests = [one for one in self.requests if one not in approved]
+            self.waiting = [one for one in self.waiting if one not in approved]
         self.requests += asked
         self.waiting = [*self.waiting[-_MAX_WAITING:], *(request for request in asked if not request.answer)]
         for answer in (answer for entry in reply for answer in entry.answers):

@@ -17,6 +17,7 @@ from evaltrace.ingest._calls._chains import Chains, Piece
 from evaltrace.ingest._calls._inferred import gap, inferred, untraced
 from evaltrace.ingest._calls._loop import Loop
 
+Marks = dict[str, Attributes]  # What to add to spans, by their ids.
 _by_start = operator.attrgetter("start_ns", "span_id")
 _PLAIN = frozenset(("execute_tool", "invoke_agent", "invoke_workflow"))
 
@@ -38,18 +39,15 @@ def _piece(spans: list[Span], trace: Trace, logs: dict[str, list[Log]]) -> Piece
     return piece
 
 
-def _read(piece: Piece, loop: Loop) -> tuple[Attributes, list[Span]]:
-    """What to add to the run's root, and the spans of its untraced calls."""
+def _read(piece: Piece, loop: Loop) -> tuple[Marks, list[Span]]:
+    """What to add to the run's spans, and the spans of its untraced calls."""
     root, around = piece.top, [*piece.others, *(span for span, *_ in piece.models)]
     # A framework shows the calls that it held back, and those with which it answers are none.
     held = {one for span in piece.others for call in paused_calls(span) for one in call}
     held.update(step.call_id or "" for span in (*around, *piece.tools) if span.events for step in decisions(span)[1])
     is_own = _dialects.own_calls(around)
-    requests = [
-        one
-        for one in untraced(loop.requests, piece.tools)
-        if not (is_own(one.call.name) or (one.call.id or one.call.name) in held)
-    ]
+    requests, lent = untraced(loop.requests, piece.tools)
+    requests = [one for one in requests if not (is_own(one.call.name) or (one.call.id or one.call.name) in held)]
     if "yes" in map(_dialects.resumption, piece.others[:3]):
         # The answer that a run resumes with may be a person's refusal.
         requests = [replace(one, answer=None) if one.carried else one for one in requests]
@@ -57,7 +55,7 @@ def _read(piece: Piece, loop: Loop) -> tuple[Attributes, list[Span]]:
     added = as_attributes(with_own_words(loop.messages, root), root.start_ns) | {names.CALLS_READ: True}
     if why := gap(loop, requests, piece.tools, lambda model: model.scope.name in tracing):
         added[names.INCOMPLETE] = why
-    return added, inferred(requests, piece.others)
+    return lent | {root.span_id: added}, inferred(requests, piece.others)
 
 
 class CallReader:
@@ -82,7 +80,7 @@ class CallReader:
             if names.CALLS_READ not in members[0].attributes:
                 piece = _piece(members, trace, logs)
                 added, more = self._take(piece, is_agent=any(members is one for one in agents))
-                marks[piece.top.span_id] = added
+                marks |= added
                 made += more
         made += self.chains.end_teams(spans)
         return [
@@ -92,8 +90,8 @@ class CallReader:
             for one in (*records, *(span for span in made if span.span_id not in trace.spans))
         ]
 
-    def _take(self, piece: Piece, *, is_agent: bool) -> tuple[Attributes, list[Span]]:
-        joined: Attributes = {names.JOINED: True}
+    def _take(self, piece: Piece, *, is_agent: bool) -> tuple[Marks, list[Span]]:
+        joined: Marks = {piece.top.span_id: {names.JOINED: True}}
         if is_agent and (team := _dialects.team(piece.top)):
             return joined, self.chains.add_turn(team.id, piece)
         if not is_agent and (made := self.chains.go_on(piece)) is not None:
