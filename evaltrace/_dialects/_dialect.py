@@ -120,6 +120,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     find_documents: Callable[[Span], list[Any] | None] = _no_answer
     history: Callable[[Span], Sequence[Any] | None] = _no_answer  # A model's messages, unless `input` has them as JSON.
     reply: Callable[[Span], Sequence[Any] | None] = _no_answer
+    stops_for_calls: Callable[[Span], bool | None] = _no_answer  # Its finish reason is "stop" after calls too.
     team: Callable[[Span], Team | None] = _no_answer
     deferred: Callable[[Span], list[tuple[str, str]] | None] = _no_answer  # Names and ids of calls that wait.
     resumption: Callable[[Span], Literal["yes", "approved"] | None] = _no_answer

@@ -17,7 +17,7 @@ from evaltrace._dialects._chat import Call, Entry, is_message, read_entry
 from evaltrace._dialects._content_keys import without_content
 from evaltrace._dialects._tables import dialects_of, merged
 from evaltrace._errors import InputError
-from evaltrace._records import Attributes, Log, Span
+from evaltrace._records import STATUS_ERROR, Attributes, Log, Span
 
 _INPUTS, _OUTPUTS, _FINISH, _OFFERS = map(merged, ("input", "output", "finish_reason", "tools_offered"))
 _ASKS = re.compile(r"tool.?(?:call|use)|function.?call", re.IGNORECASE)
@@ -34,6 +34,7 @@ class Exchange(Struct, frozen=True):
     reply: list[Entry] | None  # None: not recorded.
     ended_in_calls: bool  # By its finish reason.
     had_tools: bool
+    may_have_asked: bool = False  # Neither a reply nor the finish reason says.
 
 
 class _Request(Struct):
@@ -137,7 +138,7 @@ def _tail(history: Sequence[Any]) -> tuple[list[Entry], list[Entry]]:
         if previous and not (is_item or (entry.speaker == "other" and not entry.unread)):
             break
     previous, new = previous[::-1], new[::-1]
-    _pair_by_place(previous, new)
+    pair_by_place([call for entry in previous for call in entry.calls], new)
     return previous, new
 
 
@@ -145,9 +146,9 @@ def _has_item_id(call: Call) -> bool:
     return bool(call.id and call.id.startswith("fc_"))
 
 
-def _pair_by_place(previous: list[Entry], new: list[Entry]) -> None:
+def pair_by_place(calls: list[Call], new: list[Entry]) -> None:
     """OpenLLMetry gives a Responses call the id of its item, which the call's result does not name."""
-    if not (ids := [call.id for entry in previous for call in entry.calls if _has_item_id(call)]):
+    if not (ids := [call.id for call in calls if _has_item_id(call)]):
         return
     answered = [answer.id for entry in new for answer in entry.answers]
     if len(answered) == len(ids) and set(ids).isdisjoint(answered):
@@ -171,7 +172,8 @@ def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
     reasons = [attributes[key] for key in _FINISH if key in attributes]
     reasons += [fields.get("finish_reason") for name, fields in events if name == "gen_ai.choice"]
     asks = any(_ASKS.search(optional_text(reason) or "") for reason in reasons)
-    return Exchange(previous, new, len(history) - len(new), reply, asks, any(map(attributes.get, _OFFERS)))
+    unsure = reply is None and span.status != STATUS_ERROR and any(d.stops_for_calls(span) for d in dialects_of(span))
+    return Exchange(previous, new, len(history) - len(new), reply, asks, any(map(attributes.get, _OFFERS)), unsure)
 
 
 def condensed(span: Span, logs: Sequence[Log] = ()) -> Span:

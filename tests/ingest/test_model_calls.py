@@ -221,6 +221,14 @@ def test_a_hosted_call_that_waits_for_a_person_is_one_step(approve, expected):
     assert (path(one.run), one.run.status) == ([expected], "pending" if approve is None else "ok")
 
 
+@pytest.mark.parametrize("failure", ["Failed to invoke Tool `a`", "An error occurred while running the tool."])
+def test_a_call_under_its_items_id_is_paired_where_the_server_keeps_the_history(failure):
+    ((asking, told, root),) = loop([user("Go"), asks(("fc_1", "lookup", {})), answer("fc_1"), says("No")])
+    only_the_answer = {"gen_ai.input.messages": json.dumps([answer("call_9", failure)])}
+    (one,) = graded([[asking, replace(told, attributes=told.attributes | only_the_answer), root]])
+    assert (path(one.run), one.run.gap) == (["lookup:error"], None)
+
+
 def test_a_contract_may_use_the_name_that_an_mcp_client_gave():
     (one,) = grade_file(shared("data/stacks/mcp_prefixed.jsonl.gz"), contract_of({"never": "shop_issue_refund"}))
     assert (one.verdict, len(one.run.steps)) == ("fail", 4)

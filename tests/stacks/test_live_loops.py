@@ -5,8 +5,10 @@ import json
 import pytest
 import tool_loops
 from live_support import ABOVE, OPENINFERENCE, PATH, facts, instrumented, regraded, talk
-from model_mock import ANSWER, QUESTION, REFUND
+from model_mock import ANSWER, QUESTION, REFUND, scripted
 from opentelemetry.instrumentation._semconv import _OpenTelemetrySemanticConventionStability
+
+import evaltrace
 
 OFFICIAL = "opentelemetry.instrumentation.openai_v2:OpenAIInstrumentor"
 CAPTURE, OPT_IN = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "OTEL_SEMCONV_STABILITY_OPT_IN"
@@ -59,3 +61,28 @@ def test_an_instrumentor_that_records_no_messages_gives_no_pass(app, above, stre
             [("needs_review", "needs_review")],
             [("fail", "needs_review")],
         )
+
+
+@pytest.mark.parametrize(("traced", "verdict"), [(False, "needs_review"), (True, "fail")])
+def test_hidden_replies_give_no_pass_where_the_finish_reason_cannot_show_a_call(app, monkeypatch, traced, verdict):
+    def run(name, arguments):
+        return evaltrace.tool(lambda **given: "done", name=name)(**arguments) if traced else "done"
+
+    monkeypatch.setenv("OPENINFERENCE_HIDE_INPUTS", "true")
+    monkeypatch.setenv("OPENINFERENCE_HIDE_OUTPUTS", "true")
+    with instrumented(app, OPENINFERENCE) as (url, provider):
+        talk("agent", provider, lambda: tool_loops.responses(url, False, run))
+    for (one,) in (app.runs(), regraded(app)):
+        assert (one.rules["no_refund"].verdict, one.run.gap is None) == (verdict, traced)
+
+
+def test_an_agent_that_returns_the_models_stream_says_its_answer_once(app):
+    import openai
+
+    with instrumented(app, OPENINFERENCE) as (_, provider), scripted([ANSWER]) as url:
+        create = openai.OpenAI(base_url=url, api_key="none").chat.completions.create
+        messages = [{"role": "user", "content": QUESTION}]
+        with talk("agent", provider, lambda: create(model="any", messages=messages, stream=True)) as stream:
+            assert len(list(stream)) == 5
+        talk("agent", provider, lambda: create(model="any", messages=messages) and None)
+    assert [[said.text for said in one.run.messages] for one in app.runs()] == [[QUESTION, ANSWER]] * 2

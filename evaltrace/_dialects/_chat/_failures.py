@@ -4,7 +4,10 @@ import re
 
 from evaltrace._content import parse
 
-_ERROR = re.compile(r"\s*(?:Error(?![a-z-])|(?:error|ERROR|[A-Z]\w{0,60}(?:Error|Exception)):|Traceback \(most recent)")
+_ERROR = re.compile(
+    r"\s*(?:Error(?![a-z-])|(?:error|ERROR|[A-Z]\w{0,60}(?:Error|Exception)):|Traceback \(most recent"
+    r"|Failed to invoke Tool `|An error occurred while running the tool)"  # Haystack's and OpenAI Agents' words.
+)
 
 
 def reports_failure(result: str | None) -> bool:

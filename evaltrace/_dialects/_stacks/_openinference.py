@@ -24,6 +24,12 @@ def _role(span: Span) -> Role | None:
     return "tool" if "tool.name" in span.attributes and kind != "LLM" else _KINDS.get(kind, "other")
 
 
+def _stops_for_calls(span: Span) -> bool:
+    """OpenAI's Responses API and Gemini have no finish reason for calls."""
+    scope = span.scope.name
+    return scope.endswith((".google_genai", ".vertexai")) or (scope.endswith(".openai") and span.name == "Response")
+
+
 def _arguments(key: str, text: str) -> Arguments | None:
     if key != "input.value":
         return None
@@ -93,5 +99,6 @@ DIALECT = Dialect(
     unwrap_arguments=_arguments,
     history=lambda span: Flattened(span.attributes, "llm.input_messages.", _message),
     reply=lambda span: Flattened(span.attributes, "llm.output_messages.", _message),
+    stops_for_calls=_stops_for_calls,
     find_documents=_documents,
 )  # fmt: skip

@@ -66,6 +66,8 @@ def spoken(question: str | None, answer: str | None, root: Span) -> list[Message
     """The messages of a run that shows only its input and its output."""
     if root.scope.name != names.SCOPE:
         question, answer = (text and _dialects.words_in(root, text) for text in (question, answer))
+    elif answer == "null":  # The function returned nothing.
+        answer = None
     asked = [Message(role="user", text=_user_words(question), time_ns=root.start_ns)] if question else []
     return asked + ([Message(role="assistant", text=answer, time_ns=root.end_ns)] if answer else [])
 

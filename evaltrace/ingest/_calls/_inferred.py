@@ -138,10 +138,12 @@ def gap(
     if any(one.answer and one.answer.result is None and one.call.arguments is None for one in requests):
         return "a call shows only in a model's messages, which have no content"
     starts = sorted([span.start_ns for span in tools] + [one.by.end_ns for one in loop.requests if not one.carried])
-    blind = sorted(loop.blind, key=lambda span: span.start_ns)
+    blind = sorted(loop.blind + loop.unsure, key=lambda span: span.start_ns)
     for place, span in enumerate(blind):
         until = next((later.start_ns for later in blind[place : place + 8] if later.start_ns > span.end_ns), None)
         first = bisect.bisect_left(starts, span.start_ns)
         if not (is_traced(span) or (first < len(starts) and (until is None or starts[first] <= until + _SLACK_NS))):
+            if span not in loop.blind:
+                return "a model may have asked for a call that no span shows; record the model's messages"
             return "a model asked for a call that no span shows; trace the tools, or record the model's messages"
     return None

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaltrace._dialects import Answer, Call, Entry, Exchange
+from evaltrace._dialects import Answer, Call, Entry, Exchange, pair_by_place
 from evaltrace._records import Span
 from evaltrace.run import Message
 
@@ -34,6 +34,8 @@ class Loop:
         self.waiting: list[Request] = []
         self.messages: list[Message] = []
         self.blind: list[Span] = []  # Ended in calls that they do not show.
+        self.unsure: list[Span] = []  # May have done so, and the model was called again.
+        self._last_unsure: Span | None = None
         self.unread: str | None = None
         self.is_open = self.uses_tools = False
         self._answers: set[tuple[str | None, str | None]] = set()
@@ -50,6 +52,9 @@ class Loop:
         self._take_answers(span, exchange)
         if speaks:
             self._listen(span, exchange)
+            if self._last_unsure and self._last_unsure.end_ns <= span.start_ns:
+                self.unsure.append(self._last_unsure)
+            self._last_unsure = span if exchange.may_have_asked else None
         asked = [Request(call, span, False, call.answer, span.end_ns) for entry in reply for call in entry.calls]
         if approved := [one for one in self.waiting if one.call.waits and one.call.id in [r.call.id for r in asked]]:
             self.requests = [one for one in self.requests if one not in approved]
@@ -94,6 +99,8 @@ class Loop:
         # What the user speaks after belongs to an earlier turn.
         is_history = any(entry.speaker == "user" and entry.text and not entry.answers for entry in exchange.new)
         earlier = [call for entry in exchange.previous for call in entry.calls]
+        if self.waiting and not earlier:
+            pair_by_place([request.call for request in self.waiting], exchange.new)
         for answer in (answer for entry in exchange.new for answer in entry.answers):
             if self._settle(answer, span.start_ns) or is_history or (answer.id, answer.result) in self._answers:
                 continue
