@@ -20,6 +20,7 @@ from evaltrace._errors import InputError
 from evaltrace._records import STATUS_ERROR, Attributes, Log, Span
 
 _INPUTS, _OUTPUTS, _FINISH, _OFFERS = map(merged, ("input", "output", "finish_reason", "tools_offered"))
+_TELLING = frozenset((*_INPUTS, *_OUTPUTS, *_FINISH, *_OFFERS))
 _ASKS = re.compile(r"tool.?(?:call|use)|function.?call", re.IGNORECASE)
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _DETAILS = "gen_ai.client.inference.operation.details"
@@ -156,6 +157,14 @@ def pair_by_place(calls: list[Call], new: list[Entry]) -> None:
             entry.answers = [replace(answer, id=ids.pop(0)) for answer in entry.answers]
 
 
+def is_silent(span: Span) -> bool:
+    """A quick test for a model's span, of no dialect, that says nothing of messages or calls."""
+    attributes = span.attributes
+    return (
+        not span.events and _TELLING.isdisjoint(attributes) and _READ not in attributes and not span.dropped_attributes
+    )
+
+
 def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
     """`logs` are the span's own. Some instrumentors put the messages there."""
     if isinstance(read := span.attributes.get(_READ), Exchange):
@@ -172,7 +181,9 @@ def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
     reasons = [attributes[key] for key in _FINISH if key in attributes]
     reasons += [fields.get("finish_reason") for name, fields in events if name == "gen_ai.choice"]
     asks = any(_ASKS.search(optional_text(reason) or "") for reason in reasons)
-    unsure = reply is None and span.status != STATUS_ERROR and any(d.stops_for_calls(span) for d in dialects_of(span))
+    # A long history can use up OpenTelemetry's limit on attributes, and leave no room for the finish reason.
+    is_vague = (span.dropped_attributes and not reasons) or any(one.stops_for_calls(span) for one in dialects_of(span))
+    unsure = reply is None and span.status != STATUS_ERROR and bool(is_vague)
     return Exchange(previous, new, len(history) - len(new), reply, asks, any(map(attributes.get, _OFFERS)), unsure)
 
 

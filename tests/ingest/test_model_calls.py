@@ -229,6 +229,13 @@ def test_a_call_under_its_items_id_is_paired_where_the_server_keeps_the_history(
     assert (path(one.run), one.run.gap) == (["lookup:error"], None)
 
 
+@pytest.mark.parametrize(("dropped", "verdict"), [(0, "pass"), (9, "needs_review")])
+def test_replies_that_were_lost_to_the_limit_on_attributes_give_no_pass(dropped, verdict):
+    ((*models, root),) = loop(REFUND)
+    bare = [replace(one, attributes={_names.OPERATION: "chat"}, dropped_attributes=dropped) for one in models]
+    assert [one.verdict for one in graded([[*bare, root]], {"no_refund": {"never": "refund"}})] == [verdict]
+
+
 def test_a_contract_may_use_the_name_that_an_mcp_client_gave():
     (one,) = grade_file(shared("data/stacks/mcp_prefixed.jsonl.gz"), contract_of({"never": "shop_issue_refund"}))
     assert (one.verdict, len(one.run.steps)) == ("fail", 4)

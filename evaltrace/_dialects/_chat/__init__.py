@@ -10,11 +10,11 @@ from evaltrace._dialects._chat._exchange import (
 )
 from evaltrace._dialects._chat._failures import reports_failure
 from evaltrace._dialects._chat._tokens import Tokens, read_tokens, with_cached
-from evaltrace._dialects._chat._values import Answer, Call, Entry, kind_name
+from evaltrace._dialects._chat._values import Answer, Call, Entry, answered, kind_name
 from evaltrace._dialects._chat._words import first, words
 
 __all__ = [
-    "SEEMS_A_CALL", "Answer", "Call", "Entry", "Tokens", "are_messages", "first", "is_message", "kind_name",
+    "SEEMS_A_CALL", "Answer", "Call", "Entry", "Tokens", "answered", "are_messages", "first", "is_message", "kind_name",
     "read_entry", "read_tokens", "reply_messages", "reports_failure", "request_messages", "seems_a_call", "with_cached",
     "words",
 ]  # fmt: skip

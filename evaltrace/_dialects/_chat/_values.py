@@ -1,7 +1,8 @@
 """What reading one message gives."""
 
 import re
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -32,6 +33,26 @@ class Entry(Struct):
     answers: list[Answer] = []
     unread: str | None = None  # The kind of something in it that may be a call.
     is_item: bool = False  # Neighbouring items were asked for together, as the calls of one message are.
+
+
+class _Asked(Protocol):
+    call: Call
+
+    @property
+    def turn(self) -> int:
+        """It ascends with each reply of the model."""
+
+
+_A = TypeVar("_A", bound=_Asked)
+
+
+def answered(waiting: Sequence[_A], answer: Answer) -> _A | None:
+    """Which of the waiting calls the answer is to."""
+    fitting = [one for one in waiting if answer.id and one.call.id == answer.id] or [
+        one for one in waiting if not (one.call.id and answer.id) and answer.name in (None, one.call.name)
+    ]
+    # Ids may repeat: an answer belongs to the latest turn that asked.
+    return max(fitting, key=lambda one: (one.turn, one.call.name == answer.name), default=None)
 
 
 def kind_name(kind: Any) -> str:

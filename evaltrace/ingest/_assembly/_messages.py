@@ -87,5 +87,6 @@ def with_own_words(messages: list[Message], root: Span) -> list[Message]:
             messages.insert(0, own)
         elif (own.text or "") in (messages[same[0]].text or ""):
             # The app or its framework may have put the user's words into a prompt of its own.
-            messages[same[0]] = replace(messages[same[0]], text=own.text, time_ns=root.start_ns)
+            first = messages[same[0]]
+            messages[same[0]] = replace(first, text=own.text, time_ns=root.start_ns if is_ours else first.time_ns)
     return sorted(messages, key=lambda message: message.time_ns)

@@ -175,7 +175,7 @@ class Chains:
                 for key in [answer.id] if answer.id else [answer.name, *(call.name for call in earlier)]:
                     for chain in self._under(key):
                         # Mocks and small models give many calls one id.
-                        request = chain.loop.request_for(answer) if chain.session == session else None
+                        request = _dialects.answered(chain.loop.waiting, answer) if chain.session == session else None
                         if request and (not earlier or any(call.name == request.call.name for call in earlier)):
                             yield chain
             if not any(entry.speaker == "user" and entry.text for entry in exchange.new):

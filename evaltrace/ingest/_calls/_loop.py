@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaltrace._dialects import Answer, Call, Entry, Exchange, pair_by_place
+from evaltrace._dialects import Answer, Call, Entry, Exchange, answered, pair_by_place
 from evaltrace._records import Span
 from evaltrace.run import Message
 
@@ -18,6 +18,10 @@ class Request(Struct):
     carried: bool = False  # It was asked for before the first model call that we saw.
     answer: Answer | None = None
     answered_ns: int = 0
+
+    @property
+    def turn(self) -> int:
+        return self.by.start_ns
 
 
 def _gist(entries: list[Entry]) -> tuple[str, tuple[str, ...]]:
@@ -81,15 +85,8 @@ class Loop:
         self._recent.append((span, gist))
         return False
 
-    def request_for(self, answer: Answer) -> Request | None:
-        fitting = [one for one in self.waiting if answer.id and one.call.id == answer.id] or [
-            one for one in self.waiting if not (one.call.id and answer.id) and answer.name in (None, one.call.name)
-        ]
-        # Ids may repeat: an answer belongs to the latest call of the model that asked.
-        return max(fitting, key=lambda one: one.by.start_ns, default=None)
-
     def _settle(self, answer: Answer, time_ns: int) -> bool:
-        if request := self.request_for(answer):
+        if request := answered(self.waiting, answer):
             request.answer, request.answered_ns = answer, time_ns
             self.waiting = [other for other in self.waiting if other is not request]
             self._answers.add((answer.id, answer.result))

@@ -68,7 +68,8 @@ class CallReader:
     def read(self, records: Sequence[Record], sent: Sequence[Span] = ()) -> list[Record]:
         """The records with their additions, and any run that they complete. `sent` can no longer be changed."""
         spans = [*sent, *(record for record in records if type(record) is Span)]
-        if not self.chains and all(map(_is_plain, spans)):
+        has_logs = len(spans) < len(sent) + len(records)
+        if not self.chains and all(_is_plain(span, has_logs) for span in spans):
             return list(records)
         logs: dict[str, list[Log]] = {}
         for record in records:
@@ -107,7 +108,9 @@ class CallReader:
         return (joined, self.chains.begin(piece)) if loop.uses_tools else ({}, [])
 
 
-def _is_plain(span: Span) -> bool:
-    """A quick test for a span that is no model's, and no team's."""
+def _is_plain(span: Span, has_logs: bool) -> bool:
+    """A quick test for a span that has no messages, and is no team's."""
     operation = span.attributes.get(names.OPERATION)
-    return type(operation) is str and operation in _PLAIN and not _dialects.dialects_of(span)
+    if type(operation) is not str or _dialects.dialects_of(span):
+        return False
+    return operation in _PLAIN or (operation == "chat" and not has_logs and _dialects.is_silent(span))

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._content import dig, optional_text, parse
-from evaltrace._dialects import Answer, Call, Entry, first, read_entry, read_tokens
+from evaltrace._dialects import Answer, Call, Entry, answered, first, read_entry, read_tokens
 from evaltrace._errors import InputError
 from evaltrace.ingest._formats._transcripts._transcript import Spent, unread_gap
 
@@ -93,16 +93,11 @@ class Conversation:
     def _answer(self, answer: Answer) -> None:
         if (answer.id or answer.name) in self._spoken:
             return
-        fitting = [one for one in self._waiting if one.call.id == answer.id and answer.id] or [
-            one for one in self._waiting if not (one.call.id and answer.id) and answer.name in (None, one.call.name)
-        ]
-        if not fitting and answer.id not in self._ids:
+        asked = answered(self._waiting, answer)
+        if not asked and answer.id not in self._ids:
             self.gap = "the transcript has a tool's result without its call"
             if answer.name:
-                fitting = [Asked(Call(answer.name, answer.id, None), self.turn)]
-                self.calls += fitting
-        if fitting:
-            # Ids may repeat within a transcript: an answer belongs to the latest turn that asked.
-            asked = max(fitting, key=lambda one: (one.turn, one.call.name == answer.name))
+                self.calls.append(asked := Asked(Call(answer.name, answer.id, None), self.turn))
+        if asked:
             self._waiting = [other for other in self._waiting if other is not asked]
             asked.answer = answer
