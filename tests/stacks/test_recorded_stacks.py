@@ -45,6 +45,11 @@ def test_each_call_and_each_message_shows_once(name):
         assert [said.text for said in one.run.messages if said.role != "system"] == [QUESTION, ANSWER]
 
 
+def test_anthropics_own_spans_show_the_calls():
+    found = [([step.name for step in one.run.steps], facts(one)[1:]) for one in graded("anthropic_own")]
+    assert found == [([name.partition(":")[0] for name in PATH], (["fail", "fail", "pass"], None, 180))] * 2
+
+
 def test_an_instrumentor_that_hides_an_agents_calls_gives_no_pass():
     assert [(one.verdict, "Agent.run" in one.run.gap) for one in graded("haystack")] == [("needs_review", True)] * 2
 

@@ -17,7 +17,7 @@ os.environ |= {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True", "HAYSTACK_TELEMETRY_ENABLED": "False", "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1", "LANGSMITH_TRACING": "false", "TRACELOOP_TELEMETRY": "false",
     "AZURE_TELEMETRY_DISABLED": "true", "AWS_EC2_METADATA_DISABLED": "true", "OPENAI_API_KEY": "none",
-    "HAYSTACK_CONTENT_TRACING_ENABLED": "true",
+    "HAYSTACK_CONTENT_TRACING_ENABLED": "true", "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE": "content",
     "SEMANTICKERNEL_EXPERIMENTAL_GENAI_ENABLE_OTEL_DIAGNOSTICS_SENSITIVE": "true",
 }  # fmt: skip
 
@@ -182,6 +182,7 @@ STACKS = {stack.__name__: (stack, instrumentor) for stack, instrumentor in INSTR
     f"openllmetry_{loop.__name__}": (loop, "opentelemetry.instrumentation.openai:OpenAIInstrumentor")
     for loop in (tool_loops.chat, tool_loops.responses)
 }
+STACKS["anthropic_own"] = (tool_loops.messages, None)
 SCRIPTS = {
     "smolagents": [*SCRIPT[:2], [("final_answer", {"answer": ANSWER})]],
     "openai_agents": [SCRIPT[0], [("transfer_to_billing", {})], *SCRIPT[1:]],
