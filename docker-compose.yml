@@ -115,7 +115,7 @@ services:
       <<: *often
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
 
-  # `docker compose --profile scaled up` adds more traffic, routed by trace id to three replicas.
+  # `docker compose --profile scaled up` adds more traffic, and three replicas that share a store.
   shopflow-scaled:
     <<: *shopflow
     profiles: [scaled]
@@ -136,8 +136,24 @@ services:
   evaltrace-scaled:
     <<: *evaltrace
     profiles: [scaled]
+    environment:
+      <<: *secrets
+      EVALTRACE_STORE: valkey://valkey:6379
+    depends_on:
+      jaeger: {condition: service_healthy}
+      valkey: {condition: service_healthy}
     deploy:
       replicas: 3
 
+  valkey:
+    image: valkey/valkey:8.1
+    profiles: [scaled]
+    command: [valkey-server, --appendonly, "yes", --maxmemory, 1gb, --maxmemory-policy, noeviction]
+    volumes: ["valkey:/data"]
+    healthcheck:
+      <<: *often
+      test: [CMD, valkey-cli, ping]
+
 volumes:
   prometheus:
+  valkey:

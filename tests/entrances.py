@@ -1,6 +1,8 @@
 """Each way in which traces reach the grader. Every function gives {root span id: {rule: verdict}}."""
 
+import contextlib
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -110,3 +112,19 @@ def through_serve(traces, contract="contract.yaml"):
         eventually(lambda: len(receiver.records()) >= sum(map(len, traces)))
         server.stop()
         return receiver.records()
+
+
+def through_replicas(traces, store, seed, contract="contract.yaml"):
+    """What three servers forward, when each span goes to any of them, in any order."""
+    chance, spans = random.Random(seed), [span for trace in traces for span in trace]
+    with Receiver() as receiver, contextlib.ExitStack() as stack:
+        flags, text = ("--forward", receiver.url, "--store", store, "--settle-seconds", "1"), Path(contract).read_text()
+        servers = [stack.enter_context(serving(*flags, contract=text)) for _ in range(3)]
+        chance.shuffle(spans)
+        for start in range(0, len(spans), 100):
+            assert chance.choice(servers).post(spans[start : start + 100]).status_code == 200
+        eventually(lambda: len(receiver.records()) >= len(spans))
+        runs = sum(server.count("runs_total") for server in servers)
+        for server in servers:
+            server.stop()
+        return receiver.records(), runs

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from evaltrace._conversations._store import Change, Facts
+from evaltrace._conversations._store import NOTES_LOSSES, Change, Facts, Kind
 
 MAX_ENTRIES, MAX_BYTES = 10_000, 32 << 20  # Of each kind.
 
@@ -81,23 +81,23 @@ class EmbeddedStore:
 
     def __init__(self, *, max_entries: int = MAX_ENTRIES, max_bytes: int = MAX_BYTES) -> None:
         self._limits = max_entries, max_bytes
-        self._shelves: dict[str, _Shelf] = {}
+        self._shelves: dict[tuple[Kind, str], _Shelf] = {}
         self.after_fork()
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()
 
-    def _shelf(self, kind: str) -> _Shelf:
-        if kind not in self._shelves:
-            self._shelves[kind] = _Shelf(*self._limits, notes_losses=kind in ("turns", "calls", "values"))
-        return self._shelves[kind]
+    def _shelf(self, kind: Kind, group: str) -> _Shelf:
+        if (kind, group) not in self._shelves:
+            self._shelves[kind, group] = _Shelf(*self._limits, notes_losses=kind in NOTES_LOSSES)
+        return self._shelves[kind, group]
 
     def apply(self, changes: Sequence[Change]) -> list[Facts | None]:
         with self._lock:
             now = time.monotonic()
-            return [self._shelf(change.kind).apply(change, now) for change in changes]
+            return [self._shelf(change.kind, change.group).apply(change, now) for change in changes]
 
-    def take_idle(self, idle_seconds: float) -> list[Facts]:
+    def take_idle(self, kind: Kind, group: str, idle_seconds: float) -> list[Facts]:
         with self._lock:
-            shelf, since = self._shelf("conversations"), time.monotonic() - idle_seconds
+            shelf, since = self._shelf(kind, group), time.monotonic() - idle_seconds
             return [shelf.take(key).facts for key, entry in list(shelf.entries.items()) if entry.written <= since]

@@ -17,7 +17,12 @@ Kind = Literal[
     "conversations",  # Its outcome so far, until it has been idle long enough to be counted.
     "runs",  # One run's conversation, slices, variant and stage, for its feedback.
     "firsts",  # Feedback that has been counted.
+    "parts",  # What one host saw of a trace that others saw more of.
+    "counts",  # What a pod had counted since its last scrape, when it stopped.
 ]
+NOTES_LOSSES = ("turns", "calls", "values")  # Of these, a forgotten entry must not be taken for a new one.
+QUEUED = ("conversations", "parts", "counts")  # These can be taken once they are idle.
+LOST = "lost"  # The field of an entry that may have had more before.
 
 Facts = Mapping[str, Any]
 """Values are whatever msgspec can encode. They may come back as plain data, so read them with `msgspec.convert`."""
@@ -30,6 +35,7 @@ class Change(Struct, frozen=True):
     drop: tuple[str, ...] = ()
     read: bool = True
     keep_seconds: float = 7 * 86_400  # From the last write.
+    group: str = ""  # Whose `take_idle` it goes to.
 
 
 class StoreAway(Exception):
@@ -40,8 +46,8 @@ class Store(Protocol):
     def apply(self, changes: Sequence[Change]) -> list[Facts | None]:
         """Makes each change as one act, and gives its entry as it then stands. None: it was forgotten to make room."""
 
-    def take_idle(self, idle_seconds: float) -> list[Facts]:
-        """Removes the entries of kind "conversations" that nobody has written for so long. Each goes to one caller."""
+    def take_idle(self, kind: Kind, group: str, idle_seconds: float) -> list[Facts]:
+        """Removes the entries that nobody has written for so long. Each goes to one caller."""
 
     def after_fork(self) -> None: ...
 

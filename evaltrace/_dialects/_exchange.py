@@ -190,4 +190,12 @@ def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
 def condensed(span: Span, logs: Sequence[Log] = ()) -> Span:
     """A model's span with only its new messages, to hold until its run is graded. It cannot be exported."""
     bare = without_content(span)
-    return msgspec.structs.replace(bare, attributes=bare.attributes | {_READ: exchange(span, logs)})
+    reply = {key: value for key, value in span.attributes.items() if key.startswith(tuple(_OUTPUTS))}
+    return msgspec.structs.replace(bare, attributes=bare.attributes | reply | {_READ: exchange(span, logs)})
+
+
+def decoded(span: Span) -> Span:
+    """A span that may have been `condensed`, and has come back from a store as plain data."""
+    if not isinstance(plain := span.attributes.get(_READ), dict):
+        return span
+    return msgspec.structs.replace(span, attributes=span.attributes | {_READ: msgspec.convert(plain, Exchange)})

@@ -5,15 +5,19 @@ from typing import TYPE_CHECKING
 from evaltrace._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from evaltrace._pipeline._engine import Engine
+    from evaltrace._pipeline._engine import Engine, Sight
+    from evaltrace._pipeline._features import strictest
     from evaltrace._pipeline._judging import attach
-    from evaltrace._pipeline._stages import Pipeline
+    from evaltrace._pipeline._router import Job, Release, Router
+    from evaltrace._pipeline._stages import Evaluation, Pipeline
 else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "_engine": "Engine",
+            "_engine": "Engine Sight",
+            "_features": "strictest",
             "_judging": "attach",
-            "_stages": "Pipeline",
+            "_router": "Job Release Router",
+            "_stages": "Evaluation Pipeline",
         },
     )

@@ -2,18 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace import _diagnostics, _names
+from evaltrace._conversations import Change, Store
 from evaltrace._errors import InputError
-from evaltrace._pipeline import _probe, _verdicts
-from evaltrace._pipeline._stages import Evaluation, Pipeline
-from evaltrace._records import Record, Span, by_trace
+from evaltrace._pipeline import _probe, _values, _verdicts
+from evaltrace._pipeline._stages import Evaluation, Pipeline, sessions_of
+from evaltrace._records import Record, Span
 from evaltrace.contract import Contract, bundle_with
-from evaltrace.exporters import Destination, Outbox
+from evaltrace.exporters import Outbox
 from evaltrace.grading import JOINED, LiveSessions
 from evaltrace.monitors import Monitor
 from evaltrace.redaction import Filter, Memory
@@ -21,51 +22,52 @@ from evaltrace.run import Graded, Run, RunRef
 
 Subscriber = Callable[[Graded, Sequence[Span]], object]
 
+_PART = "it is one service's part of a run that began in another"
+_CALLED_OUT = "it called another service, whose steps were not seen here"
+_MAX_STEP_NAMES = 2000
+
+
+class Sight(Struct, frozen=True):
+    """How much of a trace this host could see."""
+
+    local: bool = False  # This process saw every span start, so it can vouch that none of its own is missing.
+    called_out: bool = False  # It passed its context to another service.
+    tools: Collection[str] = ()  # Those that this process is known to have.
+    parent: str | None = None  # The span that called, if that was in a run on another host.
+    gap: str | None = None
+
+
+class Prepared(Struct):
+    """A trace that is ready to be graded."""
+
+    records: list[Record]
+    runs: list[Run]
+    sent: Sequence[Span]
+    sight: Sight
+    written: bool = False
+
+
+def _with_gap(run: Run, gap: str) -> Run:
+    return replace(run, completeness="incomplete", gap=run.gap or gap)
+
 
 class Engine(Pipeline):
     """One thread at a time may use it. A fault in one stage costs that stage's work, and is counted."""
 
     def __init__(
-        self,
-        contract: Contract,
-        *,
-        outbox: Outbox,
-        monitor: Monitor,
-        variant: str = "baseline",
-        stage: str | None = None,
-        bundle: Mapping[str, object] | None = None,
-        redactor: Filter | None = None,
-    ) -> None:
-        super().__init__(contract, redactor)
-        self.outbox, self.monitor = outbox, monitor
+        self, contract: Contract, *, outbox: Outbox, monitor: Monitor, variant: str = "baseline",
+        stage: str | None = None, bundle: Mapping[str, object] | None = None, redactor: Filter | None = None,
+        store: Store | None = None, nearby: Store | None = None, wait_seconds: float = 0,
+    ) -> None:  # fmt: skip
+        """`nearby` is a store in this process, for the app's own threads."""
+        super().__init__(contract, redactor, store)
+        self.outbox, self.monitor, self._nearby = outbox, monitor, nearby or self.store
         self.variant, self.stage = variant, stage
         self._bundle = bundle_with(contract, bundle)
-        self._sessions = LiveSessions(self.store)
+        self._sessions = LiveSessions(self.store, wait_seconds)
         self._subscribers: tuple[Subscriber, ...] = ()
+        self._steps_here: set[str] = set()
         self._probe_due = 0.0
-
-    @classmethod
-    def build(
-        cls,
-        contract: Contract,
-        destinations: Sequence[Destination],
-        *,
-        registry: Any = None,
-        variant: str = "baseline",
-        stage: str | None = None,
-        bundle: Mapping[str, object] | None = None,
-        spool: Any = None,
-    ) -> Self:
-        redactor = Filter(contract.redaction)
-        monitor = Monitor(contract, variant=variant, bundle=bundle, registry=registry)
-        try:
-            outbox = Outbox(destinations, holds_literal=redactor.holds_literal, on_drop=monitor.dropped, spool=spool)
-        except BaseException:
-            monitor.close()
-            raise
-        return cls(
-            contract, outbox=outbox, monitor=monitor, variant=variant, stage=stage, bundle=bundle, redactor=redactor
-        )
 
     def subscribe(self, callback: Callable[..., object], *, with_spans: bool = False) -> Callable[[], None]:
         """Calls back with each Graded, which holds raw content. Returns the function that ends the subscription."""
@@ -77,19 +79,69 @@ class Engine(Pipeline):
 
         return unsubscribe
 
-    def process(self, records: Sequence[Record], memories: Mapping[str, Memory] | None = None) -> list[Graded]:
-        """Takes whole traces, or a late piece of one, from another process. `memories` are by trace id."""
-        results: list[Graded] = []
-        clean: list[Record] = []
-        for trace_id, trace in by_trace(records).items():
-            evaluation = self.evaluate(trace)
-            clean += self.release(evaluation, (memories or {}).get(trace_id))
-            results += evaluation.results
-        self.outbox.submit(clean)
-        return results
+    def prepare(self, records: Sequence[Record], sent: Sequence[Span], sight: Sight) -> Prepared:
+        """Takes one trace, or what this host has of it."""
+        annotated = self._prepared(records, sent)
+        try:
+            runs = [self._labelled(run, sight.local) for run in self._runs([*sent, *annotated])]
+        except Exception as error:
+            self._failed("grading", error, runs=1)
+            runs = []
+        if gap := _PART if sight.parent else sight.gap:
+            runs = [_with_gap(run, gap) for run in runs]
+        return Prepared(annotated, runs, sent, sight)
 
-    def _grade(self, run: Run, local: bool) -> Graded:
-        return self._sessions.grade(self.grader, self._labelled(run, local))
+    def announce(self, prepared: Prepared, memory: Memory) -> list[Change]:
+        """Writes what the conversation's other turns need of this one. Gives the reads that `finish` will make."""
+        prepared.written = True
+        runs = () if prepared.sight.parent else prepared.runs
+        reads = [read for run in runs if (read := self._sessions.write(self.grader, run))]
+        if self.contract.redaction.fields:
+            self.filter.records(prepared.records, memory)
+            for session in sessions_of(prepared.records, (run.session for run in prepared.runs)):
+                self._keep(session, memory, set())
+                reads.append(_values.reading(session))
+        return reads
+
+    def lacks_a_turn(self, prepared: Prepared) -> bool:
+        return any(self._sessions.lacks_a_turn(self.grader, run) for run in prepared.runs)
+
+    def finish(self, prepared: Prepared) -> Evaluation:
+        results, parts = [], []
+        try:
+            if prepared.sight.parent:
+                parts = list(map(self.grader.grade, prepared.runs))
+            else:
+                results = [self._grade(run, prepared) for run in prepared.runs]
+        except Exception as error:
+            self._failed("grading", error, runs=1)
+        return Evaluation(prepared.records, results, prepared.sent, parts)
+
+    def _grade(self, run: Run, prepared: Prepared) -> Graded:
+        graded = self._sessions.grade(self.grader, run, written=prepared.written)
+        if not prepared.sight.local:
+            return graded
+        if len(self._steps_here) < _MAX_STEP_NAMES:
+            self._steps_here.update([step.name for step in run.steps])
+        failed = (
+            [name for name, found in graded.rules.items() if found.verdict == "fail"]
+            if prepared.sight.called_out
+            else []
+        )
+        here = {*self._steps_here, *prepared.sight.tools} if failed else ()
+        if doubted := [name for name in failed if self.grader.names_others(name, here)]:
+            unsure = self._sessions.grade(self.grader, _with_gap(run, _CALLED_OUT), written=True).rules
+            return replace(graded, rules={**graded.rules, **{name: unsure[name] for name in doubted}})
+        return graded
+
+    def recall(self, session: str, memory: Memory) -> None:
+        """Adds the designated values that this process has seen in the conversation. Any thread may call it."""
+        _values.recall(self._nearby, session, memory)
+
+    def _keep(self, session: str, memory: Memory, known: set[bytes]) -> None:
+        super()._keep(session, memory, known)
+        if self._nearby is not self.store:
+            _values.keep(self._nearby, session, memory, set())
 
     def _labelled(self, run: Run, local: bool) -> Run:
         variant, stage = run.variant or self.variant, run.stage or self.stage
@@ -116,6 +168,8 @@ class Engine(Pipeline):
                     callback(graded, spans)
                 except Exception as error:
                     _diagnostics.fault("counting a run", error)
+        for graded in evaluation.parts:
+            self.monitor.observe(graded, exported=exported, is_part=True)
         for span in spans:
             if span.name == _names.FEEDBACK:
                 self._count_feedback(span)

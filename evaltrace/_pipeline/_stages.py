@@ -1,6 +1,5 @@
 """The stages in their one order. `evaluate` reads calls, annotates, assembles and grades; `release` does the rest."""
 
-import contextlib
 import itertools
 import pickle
 import tempfile
@@ -11,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace import _dialects, _names
-from evaltrace._conversations import EmbeddedStore, Store, StoreAway
+from evaltrace._conversations import EmbeddedStore, Store
 from evaltrace._pipeline import _values
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
@@ -28,7 +27,13 @@ class Evaluation(Struct, frozen=True):
 
     records: list[Record]  # Annotated, and yet to be released.
     results: list[Graded]
-    sent: Sequence[Span] = ()  # Released before the run ended.
+    sent: Sequence[Span] = ()  # Released before the run ended, or by another host.
+    parts: Sequence[Graded] = ()  # Of runs that are counted elsewhere.
+
+
+def sessions_of(records: Iterable[Record], known: Iterable[str | None]) -> set[str]:
+    named = (_dialects.session(record) for record in records if type(record) is Span)
+    return {session for session in (*known, *named) if session}
 
 
 class Pipeline:
@@ -41,15 +46,10 @@ class Pipeline:
         self._calls = CallReader(contract)
         self.removed: Counter[str] = Counter()
 
-    def evaluate(self, records: Sequence[Record], *, sent: Sequence[Span] = (), local: bool = False) -> Evaluation:
-        """Takes one trace. `local`: this process saw every span start, so it can vouch that none is missing."""
-        annotated = self._prepared(records, sent)
-        try:
-            results = [self._grade(run, local) for run in self._runs([*sent, *annotated])]
-        except Exception as error:
-            self._failed("grading", error, runs=1)
-            results = []
-        return Evaluation(annotated, results, sent)
+    def evaluate(self, records: Sequence[Record]) -> Evaluation:
+        """Takes one trace."""
+        annotated = self._prepared(records)
+        return Evaluation(annotated, list(map(self.grader.grade, self._runs(annotated))))
 
     def evaluate_all(self, traces: Iterable[Sequence[Record]]) -> Iterator[Evaluation]:
         """For traces that are all there. Any may hold the start of a conversation, so for session rules they wait."""
@@ -83,9 +83,12 @@ class Pipeline:
 
     def release(
         self, evaluation: Evaluation, memory: Memory | None = None, *, chosen: Sequence[Record] | None = None,
-        exported: bool = True,
+        exported: bool = True, by: "Pipeline | None" = None,
     ) -> list[Record]:  # fmt: skip
-        """The records as they may leave, or the `chosen` ones among them. `exported`: the runs' roots will leave."""
+        """The records as they may leave, or the `chosen` ones among them, under the filter of `by` or of this.
+
+        `exported`: the runs' roots will leave.
+        """
         self._count(evaluation, exported)
         records = evaluation.records if chosen is None else chosen
         try:
@@ -96,7 +99,7 @@ class Pipeline:
             ]
         except Exception as error:
             self._failed("recording verdicts", error)
-        return self.redacted(records, memory, {graded.run.session for graded in evaluation.results})
+        return (by or self).redacted(records, memory, {graded.run.session for graded in evaluation.results})
 
     def overdue(self, *, everything: bool = False) -> Iterator[list[Span]]:
         """The runs that waited in vain for their next trace. Evaluate each like any other."""
@@ -132,20 +135,18 @@ class Pipeline:
         if not (records and self.contract.redaction.fields):
             return self.filter.records(records, memory, self.removed) if records else []
         memory = Memory() if memory is None else memory
-        named = (_dialects.session(record) for record in records if type(record) is Span)
-        known = {session: _values.recall(self.store, session, memory) for session in {*sessions, *named} if session}
+        known = {session: _values.recall(self.store, session, memory) for session in sessions_of(records, sessions)}
         clean = self.filter.records(records, memory, self.removed)
         for session, values in known.items():
-            with contextlib.suppress(StoreAway):
-                _values.keep(self.store, session, memory, values)
+            self._keep(session, memory, values)
         return clean
+
+    def _keep(self, session: str, memory: Memory, known: set[bytes]) -> None:
+        _values.keep(self.store, session, memory, known)
 
     def _runs(self, records: Iterable[Record]) -> list[Run]:
         spans = [record for record in records if type(record) is Span]
         return assemble(spans, self.contract) if spans else []
-
-    def _grade(self, run: Run, local: bool) -> Graded:
-        return self.grader.grade(run)
 
     def _count(self, evaluation: Evaluation, exported: bool) -> None:
         """Recorded runs were counted when they ran."""

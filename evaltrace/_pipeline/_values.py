@@ -1,5 +1,7 @@
 """Designated values, remembered for a conversation: a tool shows an address in one turn, and the next repeats it."""
 
+import contextlib
+
 import msgspec
 
 from evaltrace._conversations import Change, Store, StoreAway
@@ -7,12 +9,17 @@ from evaltrace._digest import digest
 from evaltrace.redaction import Memory
 
 _FULL = "full"
+KEEP_SECONDS = 7 * 86_400
+
+
+def reading(session: str) -> Change:
+    return Change("values", session)
 
 
 def recall(store: Store, session: str, memory: Memory) -> set[bytes]:
     """Adds the conversation's values to `memory`, and returns them. If they cannot be known, it withholds all text."""
     try:
-        (facts,) = store.apply([Change("values", session)])
+        (facts,) = store.apply([reading(session)])
     except StoreAway:
         facts = None
     if facts is None or _FULL in facts:
@@ -24,7 +31,18 @@ def recall(store: Store, session: str, memory: Memory) -> set[bytes]:
     return set(known)
 
 
-def keep(store: Store, session: str, memory: Memory, known: set[bytes]) -> None:
+def keep(store: Store, session: str, memory: Memory, known: set[bytes], seconds: float = KEEP_SECONDS) -> None:
     new = {digest(value.hex() + "."): (value, detector) for value, detector in memory.values() if value not in known}
     if new:
-        store.apply([Change("values", session, new | ({_FULL: True} if memory.over_limit else {}), read=False)])
+        with contextlib.suppress(StoreAway):
+            store.apply(
+                [
+                    Change(
+                        "values",
+                        session,
+                        new | ({_FULL: True} if memory.over_limit else {}),
+                        read=False,
+                        keep_seconds=seconds,
+                    )
+                ]
+            )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evaltrace._errors import Denied
-from evaltrace.sdk import GuardedCall, adapters, guard, wrapped_tools
+from evaltrace.sdk import GuardedCall, adapters, guard
 
 
 def announce(adapter: str) -> None:
@@ -15,8 +15,7 @@ def announce(adapter: str) -> None:
 def guarded(
     name: str, arguments: Mapping[str, Any], call_id: str | None = None, agent: str | None = None
 ) -> GuardedCall:
-    """A decorated tool is decided by its decorator, and must not count twice."""
-    return GuardedCall(None, {}, {}) if name in wrapped_tools else guard(name, arguments, call_id=call_id, agent=agent)
+    return guard(name, arguments, call_id=call_id, agent=agent)
 
 
 def refusal(denial: Denied) -> str:

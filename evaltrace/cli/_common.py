@@ -43,6 +43,25 @@ def _load_contract(ctx: click.Context, _param: click.Parameter, path: str | None
     return contract
 
 
+def _load_contracts(ctx: click.Context, param: click.Parameter, paths: tuple[str, ...]) -> "list[Contract]":
+    contracts = [contract for path in paths if (contract := _load_contract(ctx, param, path))]
+    if len(contracts) > 1:
+        from evaltrace import _diagnostics
+        from evaltrace._pipeline import strictest
+        from evaltrace.redaction import Filter
+
+        ctx.meta[_FILTER] = Filter(strictest(contracts))
+        _diagnostics.filter_with(ctx.meta[_FILTER].text)
+    return contracts
+
+
+contracts_option = click.option(
+    "-c", "--contract", "contracts", metavar="CONTRACT", required=True, multiple=True, envvar="EVALTRACE_CONTRACT",
+    type=click.Path(readable=False), callback=_load_contracts,
+    help="The contract, a YAML file. Repeat it for several features; the first has the runs that name none.",
+)  # fmt: skip
+
+
 def contract_option(*, required: bool = True) -> Callable[[_F], _F]:
     """`-c`: gives the command a loaded Contract, and makes its policy the one that output passes through."""
     return click.option(

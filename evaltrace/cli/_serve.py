@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evaltrace.cli._common import contract_option, say
+from evaltrace.cli._common import contracts_option, say
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
@@ -14,7 +14,7 @@ _SECONDS = click.FloatRange(0)
 
 
 @click.command(context_settings={"show_default": True})
-@contract_option()
+@contracts_option
 @click.option("--host", default="127.0.0.1", help="Where to listen. Any address but loopback needs a token.")
 @click.option("--port", default=4318, type=_PORT, metavar="PORT", help="For OTLP/HTTP, /metrics and the rest.")
 @click.option("--grpc-port", type=_PORT, metavar="PORT", show_default="4317", help="For OTLP/gRPC.")
@@ -25,6 +25,7 @@ _SECONDS = click.FloatRange(0)
 )  # fmt: skip
 @click.option("--no-forward", is_flag=True, help="Grade and count, and keep no traces.")
 @click.option("--spool", metavar="DIR", help="Keep redacted data here while the backend is away.")
+@click.option("--store", metavar="URL", help="Valkey or Redis, shared by all replicas; or set EVALTRACE_STORE.")
 @click.option("--variant", default="baseline", metavar="NAME", help="For runs that do not name their own.")
 @click.option("--token-file", metavar="FILE", help="Holds the bearer token; or set EVALTRACE_TOKEN.")
 @click.option("--open-metrics", is_flag=True, help="Serve /metrics without the token.")
@@ -40,7 +41,12 @@ _SECONDS = click.FloatRange(0)
 @click.option("--max-request-mb", default=64, type=click.IntRange(1, 1024), metavar="N", help="Also once decompressed.")
 @click.option("--max-memory-mb", default=256, type=click.IntRange(1), metavar="N", help="For traces being gathered.")
 def command(
-    contract: "Contract", no_grpc: bool, token_file: str | None, max_request_mb: int, max_memory_mb: int, **flags: Any
+    contracts: "list[Contract]",
+    no_grpc: bool,
+    token_file: str | None,
+    max_request_mb: int,
+    max_memory_mb: int,
+    **flags: Any,
 ) -> None:
     """Receive OTLP from apps in any language, then redact, grade, count and forward it."""
     from evaltrace.server import Options, read_token
@@ -50,4 +56,4 @@ def command(
 
     from evaltrace.server import serve  # Slow to import, so bad flags are refused first.
 
-    serve(contract, options, say)
+    serve(contracts, options, say)

@@ -1,7 +1,7 @@
 """A contract's rubric, compiled once and applied to runs."""
 
 import functools
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 
 from msgspec import structs
 
@@ -56,6 +56,7 @@ class Grader:
         self._keeps_words = any("user" in parts for _, parts in wide)
         self._keeps = [(Matcher(one, contract), parts) for rule, parts in wide if parts for _, one in rule.selectors()]
         self.has_session_rules = any(rule.scope == "session" for rule in rubric.values())
+        self.reads_content = any(rule.python or RULE_KINDS[rule.kind].reads(rule.body) for rule in rubric.values())
 
     def grade(self, run: Run, earlier: Sequence[Run] | None = None, *, more: bool = False) -> Graded:
         """`earlier` are all the runs before this one in its conversation, if known. `more`: others may follow."""
@@ -110,6 +111,11 @@ class Grader:
     def concerning(self, rule_ids: Iterable[str], tool: str) -> list[str]:
         """Those of these rules that could stop a call of this tool."""
         return [one for one in rule_ids if one not in self._targets or self._targets[one].names(tool)]
+
+    def names_others(self, rule_id: str, tools: Collection[str]) -> bool:
+        """Whether the rule may be about a step that is none of these."""
+        matchers = [Matcher(one, self.contract) for _, one in self.contract.rubric[rule_id].selectors()]
+        return not all(any(map(matcher.names, tools)) for matcher in matchers)
 
     def selects(self, rule_id: str, run: Run) -> bool:
         """Whether the rule is about the run's last step. One that cannot be read counts."""

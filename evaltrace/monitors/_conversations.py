@@ -4,16 +4,18 @@ import functools
 import hashlib
 import operator
 import secrets
+import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from evaltrace._conversations import Change, Store, name_of
+from evaltrace._conversations import Change, Facts, Store, name_of
 from evaltrace.monitors._labels import NO_STAGE, RUN_VERDICTS, Labels
 from evaltrace.monitors._tally import Increments, Outcome
 from evaltrace.run import Run, RunRef
 
 MAX_UNSAVED = 50_000  # While the store cannot be written.
+PATIENCE_SECONDS = 60  # Feedback may overtake its run, which another host is still gathering.
 MAX_CHECKS = 63  # They are kept as the bits of one integer.
 
 _ERROR, _NO_EVIDENCE = 1, 2  # Bits, in the order of Labels.checks. Overrides are counted as feedback comes.
@@ -31,12 +33,19 @@ class _Feedback(NamedTuple):
     correct: bool | None
     nonce: str  # Tells its own claim from another's, when a write is repeated.
     trace_id: str
+    at: float
 
 
 class Turns:
-    """Runs and feedback since they were last saved."""
+    """Runs and feedback since they were last saved.
 
-    def __init__(self, labels: Labels) -> None:
+    `among_others`: other hosts or features count runs too, so a run that is not on record may be theirs.
+    `takes_unknown`: feedback on a run that nobody has on record is counted here.
+    """
+
+    def __init__(self, labels: Labels, *, among_others: bool = False, takes_unknown: bool = True) -> None:
+        self._among_others, self._takes_unknown = among_others, takes_unknown
+        self._early: list[_Feedback] = []
         self._labels, self._settings = labels, labels.contract.monitoring
         self._bits = {name: 1 << n for n, name in enumerate(labels.checks[:MAX_CHECKS]) if name in labels.signals}
         self._always = _ERROR | sum(self._bits.values())
@@ -45,7 +54,7 @@ class Turns:
     def clear(self) -> None:
         self._alone: defaultdict[Result, int] = defaultdict(int)
         self._changes: list[Change] = []
-        self.decisions: list[_Feedback] = []
+        self.decisions, self._early = self._early, []
 
     def add(self, run: Run, variant: str, outcome: Outcome, signals: Iterable[str], exported: bool) -> None:
         stage = self._labels.stage(run.stage)
@@ -60,16 +69,26 @@ class Turns:
         if conversation is None:
             self._alone[result] += 1
         else:
-            self._changes.append(Change("conversations", conversation, {str(result[2:]): result}, read=False))
+            put, feature = {str(result[2:]): result}, self._labels.contract.feature
+            self._changes.append(Change("conversations", conversation, put, read=False, group=feature))
         if (
-            conversation is not None
+            self._among_others
+            or conversation is not None
             or outcome.slices
             or variant != self._labels.own
             or stage != NO_STAGE
             or not exported
         ):
             known = {"run": (outcome.slices, conversation, variant, stage), "exported": (exported,)}
-            self._changes.append(Change("runs", self._name(run.trace_id, run.span_id), known, read=False))
+            self._record(run.trace_id, run.span_id, known)
+
+    def disown(self, trace_id: str, span_id: str) -> None:
+        """The run is another feature's, and so is its feedback."""
+        self._record(trace_id, span_id, {"other": (True,)})
+
+    def _record(self, trace_id: str, span_id: str, facts: Facts) -> None:
+        name, window = self._name(trace_id, span_id), self._settings.feedback_window
+        self._changes.append(Change("runs", name, facts, read=False, keep_seconds=window))
 
     def _name(self, *parts: str) -> str:
         """A session id may be personal data, and a conversation's name is also stored as a value."""
@@ -81,20 +100,34 @@ class Turns:
         variant = self._labels.variant(ref.variant) if ref.variant else None
         stage = self._labels.stage(ref.stage) if ref.stage else None
         run = self._name(ref.trace_id, ref.span_id)
-        self.decisions.append(_Feedback(run, variant, stage, decision, correct, secrets.token_hex(6), ref.trace_id))
+        nonce, now = secrets.token_hex(6), time.monotonic()
+        self.decisions.append(_Feedback(run, variant, stage, decision, correct, nonce, ref.trace_id, now))
 
     def trim(self) -> None:
         del self._changes[: -2 * MAX_UNSAVED], self.decisions[:-MAX_UNSAVED]
 
-    def save(self, store: Store, out: Increments) -> bool:
-        """True if the last feedback was its run's first. It may be repeated, should the store fail."""
+    def save(self, store: Store, out: Increments, *, patient: bool = True) -> bool:
+        """False if the last feedback was not its run's first. It may be repeated, should the store fail."""
         for result, count in self._alone.items():
             self._count(result, count, out)
         store.apply(self._changes)
-        return bool(self.decisions) and self._count_feedback(store, out)
+        if not self.decisions:
+            return True
+        since = time.monotonic() - PATIENCE_SECONDS * (patient and self._among_others)
+        found = store.apply([Change("runs", one.run) for one in self.decisions])
+        ours, self._early = [], []
+        for one, facts in zip(self.decisions, found, strict=True):
+            if not facts and one.at > since:
+                self._early.append(one)
+            elif "run" in facts if facts else self._takes_unknown:
+                ours.append((one, facts))
+        if not ours:
+            return True
+        decisions, known = zip(*ours, strict=True)
+        return self._count_feedback(decisions, known, store, out) or decisions[-1] is not self.decisions[-1]
 
     def close_idle(self, store: Store, out: Increments) -> None:
-        for facts in store.take_idle(self._settings.conversation_idle):
+        for facts in store.take_idle("conversations", self._labels.contract.feature, self._settings.conversation_idle):
             variants, stages, verdicts, checked, failed = zip(*facts.values(), strict=True)
             bits = (functools.reduce(operator.or_, some) for some in (checked, failed))
             self._count((variants[0], stages[0], max(verdicts), next(bits), next(bits)), 1, out)
@@ -108,24 +141,23 @@ class Turns:
             if failed >> bit & 1:
                 out.add(("conversation_failures", variant, stage, check), count)
 
-    def _count_feedback(self, store: Store, out: Increments) -> bool:
-        found = store.apply([Change("runs", one.run) for one in self.decisions])
+    def _count_feedback(
+        self, decisions: Sequence[_Feedback], found: Sequence[Facts | None], store: Store, out: Increments
+    ) -> bool:
         runs = [(facts or {}).get("run") or ((), None, self._labels.own, NO_STAGE) for facts in found]
         # An exemplar must lead somewhere. Of a run that is not known here, the feedback's own span was sent.
         unsent = {
-            one.run
-            for one, facts in zip(self.decisions, found, strict=True)
-            if facts and not all(facts.get("exported", ()))
+            one.run for one, facts in zip(decisions, found, strict=True) if facts and not all(facts.get("exported", ()))
         }
         window = self._settings.feedback_window
         claims = []
-        for one in self.decisions:
+        for one in decisions:
             # A correctness label may come with a later decision, and is set against the first.
             own = {"decided": (one.nonce, one.decision)} | ({} if one.correct is None else {"labelled": (one.nonce,)})
             claims.append(Change("firsts", one.run, own, keep_seconds=window))
         firsts, is_first = [facts or {} for facts in store.apply(claims)], False
         shared: list[tuple[Change, str, str]] = []
-        for one, facts, (listed, conversation, variant, stage) in zip(self.decisions, firsts, runs, strict=True):
+        for one, facts, (listed, conversation, variant, stage) in zip(decisions, firsts, runs, strict=True):
             variant, stage, slices = one.variant or variant, one.stage or stage, tuple(map(tuple, listed))
             nonce, decision = facts.get("decided") or (None, one.decision)
             trace_id = None if one.run in unsent else one.trace_id

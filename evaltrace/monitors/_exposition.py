@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.samples import Exemplar
@@ -29,8 +29,7 @@ class Exposition:
         self._zeros = dict.fromkeys(labels.known_series(), 0.0)
         self._faults = faults(labels)
 
-    def families(self, state: State) -> list[Metric]:
-        families = empty_families()
+    def add(self, families: dict[str, Metric], state: State, more: Iterable[tuple[Key, float]]) -> None:
         histograms: defaultdict[Key, dict[str, float]] = defaultdict(dict)
         variants = {self._labels.own, *(member.variant for member in state.members.values()), *state.tracks}
         for variant in sorted({*variants, *self._labels.variants.values()}):
@@ -42,6 +41,7 @@ class Exposition:
             *(self._zeros | state.counts).items(),
             *self._gauges(state, sorted(variants)),
             *self._last_traces(state),
+            *more,
         ]:
             if FAMILIES[key[0]].kind == "histogram":
                 histograms[key[:-1]][key[-1]] = value
@@ -55,7 +55,6 @@ class Exposition:
             families["build_info"].add_sample(
                 metric("build_info"), components | own | self._named(("build_info", variant)), 1
             )
-        return list(families.values())
 
     def _named(self, key: Key) -> dict[str, str]:
         names = ("variant", *FAMILIES[key[0]].labels)

@@ -47,6 +47,9 @@ FAMILIES = {
     "slice_signal_runs": _counter("slice value signal", "Runs in each slice that raised each custom signal."),
     "slice_scored": _counter("slice value score", "Scores given in each slice."),
     "slice_score_points": _counter("slice value score", "The sum of the scores given in each slice."),
+    "store_hard_failures": _counter(
+        "rule", "Failures of each hard rule in the whole fleet. Every pod gives the same total."
+    ),
     "redactions": _counter("detector", "Values removed by the filter."),
     "dropped": _counter("reason", "Spans and other work that were given up."),
     "run_duration_seconds": Family("histogram", (), "How long runs took."),
@@ -67,6 +70,7 @@ FAMILIES = {
     "redaction_probe_ok": _gauge("", "1 when the last marker sent down the pipeline was removed in every process."),
     "unguarded_exporters": _gauge("", "Exporters that receive spans without the filter."),
     "unenforced_tools": _gauge("", "Tools that an enforced rule is about, and that evaltrace cannot stop."),
+    "store_up": _gauge("", "1 when the fleet's store answered this process's last request."),
     "build_info": _gauge("", "The contract's hash and the bundle's components."),
 }
 

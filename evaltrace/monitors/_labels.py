@@ -21,7 +21,7 @@ RELIANCE = ("right_accepted", "wrong_caught", "overreliance", "underreliance")
 CHECKS = ("error_rate", "no_evidence_rate", "override_rate")
 DROP_REASONS = (
     "queue_full", "memory", "literal", "rejected", "too_large", "unreachable", "shutdown", "disk", "exporter_error",
-    "internal_error", "late", "duplicate", "shadow_busy", "judge_busy",
+    "internal_error", "other_feature", "late", "duplicate", "shadow_busy", "judge_busy",
 )  # fmt: skip
 # Names in `online_monitoring` that are worked out from other series.
 DERIVED = ("overreliance", "overreliance_rate", "underreliance", "underreliance_rate", "guardrail_rate")

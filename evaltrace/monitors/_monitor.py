@@ -7,8 +7,8 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import get_args
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
@@ -18,8 +18,10 @@ from evaltrace import _diagnostics
 from evaltrace._errors import InputError, suggest
 from evaltrace.contract import Contract, bundle_with
 from evaltrace.monitors import _reference
+from evaltrace.monitors._conversations import Turns
 from evaltrace.monitors._exposition import Exposition, empty_families
 from evaltrace.monitors._families import Key
+from evaltrace.monitors._fleet import Fleet
 from evaltrace.monitors._labels import DROP_REASONS, OTHER, RUN_VERDICTS, Labels
 from evaltrace.monitors._pending import MAX_RUNS, Pending
 from evaltrace.monitors._profile import Profile
@@ -30,6 +32,9 @@ from evaltrace.monitors._workers._endpoint import Endpoint
 from evaltrace.monitors._workers._store import Member, State, Store
 from evaltrace.run import Decision, Graded, Run, RunRef
 
+if TYPE_CHECKING:
+    from evaltrace._conversations import ValkeyStore
+
 HEARTBEAT_SECONDS = 5
 
 # One lock for every monitor, held across a fork: SQLite must not be carried into a child in mid-transaction.
@@ -38,7 +43,7 @@ _monitors: "weakref.WeakSet[Monitor]" = weakref.WeakSet()
 
 
 class Monitor:
-    """Thread-safe. It is also a prometheus-client collector."""
+    """Thread-safe. It is also a prometheus-client collector, of its own feature and of the `others`."""
 
     def __init__(
         self,
@@ -47,7 +52,14 @@ class Monitor:
         variant: str = "baseline",
         bundle: Mapping[str, object] | None = None,
         registry: CollectorRegistry | None = None,
+        store: "ValkeyStore | None" = None,
+        others: Sequence["Monitor"] = (),
+        is_first: bool = True,
     ) -> None:
+        self.all, self._first, self._is_first, self._shared = (self, *others), self, is_first, store
+        self.is_scraped = registry is not None  # Otherwise it may be counted elsewhere, such as by `serve`.
+        for other in others:
+            other._first = self
         self._labels = Labels(contract, variant)
         self._bundle = bundle_with(contract, bundle)
         self._windows = Windows(contract, _saved_reference(contract))
@@ -61,13 +73,25 @@ class Monitor:
         self._begin()
         if registry is not None:
             registry.register(self)
-            self._join("registry", master() or self._id)
+            for one in self.all:
+                one._join("registry", master() or self._id)
         with _lock:
             _monitors.add(self)
 
+    @classmethod
+    def of_all(
+        cls, contracts: Sequence[Contract], *, registry: CollectorRegistry | None = None, **options: Any
+    ) -> Self:
+        """The first contract's, which serves and closes them all."""
+        others = [cls(contract, is_first=False, **options) for contract in contracts[1:]]
+        return cls(contracts[0], registry=registry, others=others, **options)
+
     def _begin(self) -> None:
         self._pid, self._id = os.getpid(), secrets.token_hex(8)
-        self._pending = Pending(self._labels, self._windows, self._bundle)
+        self._fleet = Fleet(self._labels, self._shared) if self._shared else None
+        among_others = bool(self._fleet or self.all[1:]) or not self._is_first
+        turns = Turns(self._labels, among_others=among_others, takes_unknown=self._is_first)
+        self._pending = Pending(self._labels, self._windows, self._bundle, turns, saves_turns=not self._fleet)
         self._publish_by = self._retry_at = 0.0
         # For counts made on the app's own threads, which must never wait for the store.
         self._quick_lock = threading.RLock()
@@ -88,28 +112,45 @@ class Monitor:
             self._store.disconnect()
             self._group, self._store = group, Store(group.folder)
 
-    def observe(self, graded: Graded, *, exported: bool) -> None:
+    def observe(self, graded: Graded, *, exported: bool, is_part: bool = False) -> None:
         """`exported` says that the trace can be looked up, so that an exemplar may point at it."""
         with _lock:
-            if self._pending.add(graded, exported):
+            if self._fleet:
+                self._fleet.observe(graded)
+            if not self._is_first:
+                self._first.disown(graded.run.trace_id, graded.run.span_id)
+            if is_part:
+                self._pending.add_part(graded, exported)
+            elif self._pending.add(graded, exported):
                 self._unload()
+
+    def disown(self, trace_id: str, span_id: str) -> None:
+        with _lock:
+            self._pending.turns.disown(trace_id, span_id)
 
     def queue_feedback(self, ref: RunRef, decision: str, correct: bool | None = None) -> None:
         """Counts it at the next tick, which is far cheaper than `feedback`."""
         with _lock:
-            self._queue(ref, decision, correct)
-            if len(self._pending.turns.decisions) % MAX_RUNS == 0:
-                self._unload()
+            for one in self._first.all:
+                one._queue(ref, decision, correct)
+                if len(one._pending.turns.decisions) % MAX_RUNS == 0:
+                    one._unload()
 
     def feedback(self, ref: RunRef, decision: str, correct: bool | None = None) -> bool:
         """False when the run already has a decision."""
         with _lock:
-            self._queue(ref, decision, correct)
-            try:
-                return self._pending.save_turns(self._store)
-            except sqlite3.Error as error:
-                self._cannot_write(error)
-                return True
+            for one in self._first.all:
+                one._queue(ref, decision, correct)
+            return all(one._save_turns() for one in self._first.all)
+
+    def _save_turns(self) -> bool:
+        if self._fleet:
+            return self._fleet.send(self._pending.turns, self._pending.increments)
+        try:
+            return self._pending.save_turns(self._store)
+        except sqlite3.Error as error:
+            self._cannot_write(error)
+            return True
 
     def _queue(self, ref: RunRef, decision: str, correct: bool | None) -> None:
         if decision not in get_args(Decision):
@@ -157,13 +198,23 @@ class Monitor:
             if self._pending or self._quick or time.monotonic() >= self._publish_by:
                 self._publish()
 
-    def _publish(self, *, leaving: bool = False) -> State | None:
+    def _publish(self, *, leaving: bool = False, scrape: bool = False) -> State | None:
         self._publish_by = time.monotonic() + HEARTBEAT_SECONDS
         with self._quick_lock:
             quick, self._quick = self._quick, Counter()
         self._pending.increments.add_all(quick)
+        if fleet := self._fleet:
+            fleet.send(self._pending.turns, self._pending.increments, last=leaving)
+            if scrape:
+                fleet.collect(self._pending.turns, self._pending.increments)
+
+        def account(state: State) -> None:
+            is_last = leaving and not state.members and self._first.is_scraped
+            if fleet and (scrape or (is_last and fleet.hand_over(state.counts, state.scraped))):
+                state.scraped = dict(state.counts)
+
         try:
-            return self._pending.publish(self._store, self._id, None if leaving else self._member)
+            return self._pending.publish(self._store, self._id, None if leaving else self._member, account)
         except sqlite3.Error as error:
             self._cannot_write(error)
             return None
@@ -183,9 +234,13 @@ class Monitor:
         return empty_families().values()
 
     def collect(self) -> Iterable[Metric]:
-        with _lock:
-            state = self._publish() or self._store.read()
-        return self._exposition.families(state)
+        families = empty_families()
+        for one in self.all:
+            with _lock:
+                state = one._publish(scrape=True) or one._store.read()
+                more = list(one._fleet.series()) if one._fleet else []
+            one._exposition.add(families, state, more)
+        return list(families.values())
 
     def render(self, accept_header: str = "") -> tuple[bytes, str]:
         """The body and content type of a scrape. Only OpenMetrics carries exemplars."""
@@ -196,9 +251,11 @@ class Monitor:
         """Processes that ask for the same port under the same contract are counted together. Returns the port."""
         if self._endpoint:
             self._endpoint.close()
-        self._join("port", host, port or self._id)
+        self.is_scraped = True
         with _lock:
-            self._publish()
+            for one in self.all:
+                one._join("port", host, port or self._id)
+                one._publish()
             self._endpoint = self._open(host, port)
             return self._endpoint.port
 
@@ -221,6 +278,8 @@ class Monitor:
 
     def close(self) -> None:
         """Publishes what is left, and frees the port and the registry. The last counts can still be rendered."""
+        for other in self.all[1:]:
+            other.close()
         self.tick()
         endpoint, self._endpoint = self._endpoint, None
         if endpoint:
@@ -229,12 +288,15 @@ class Monitor:
             if self._registry is not None:
                 self._registry.unregister(self)
                 self._registry = None
+            if not self._group and (self._fleet or self._pending):
+                self._publish(leaving=True)
             if self._group:
                 state = self._publish(leaving=True) or State()
                 self._store.disconnect()
                 self._group.leave()
                 self._group, self._store = None, Store()
                 self._store.write(state)
+            self._fleet = None  # A later scrape must take nothing from the store.
 
 
 def _saved_reference(contract: Contract) -> Profile | None:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from evaltrace.contract import BUNDLE_COMPONENTS, BUNDLE_RECORDS
 from evaltrace.monitors._conversations import Turns
@@ -20,7 +20,11 @@ SILENT_SECONDS = 30  # A process that has not published for this long is taken t
 
 
 class Pending:
-    def __init__(self, labels: Labels, windows: Windows, bundle: Mapping[str, str]) -> None:
+    def __init__(
+        self, labels: Labels, windows: Windows, bundle: Mapping[str, str], turns: Turns, *, saves_turns: bool
+    ) -> None:
+        """Without `saves_turns`, they go to the fleet's store."""
+        self.turns, self._saves_turns = turns, saves_turns
         self._labels, self._windows, self._bundle = labels, windows, bundle
         self._components = {*BUNDLE_COMPONENTS, *BUNDLE_RECORDS, *bundle}
         self._signals = {*NUMERIC, *SHARES, *(SCORE + labels.text(name) for name in labels.scores)}
@@ -28,13 +32,13 @@ class Pending:
         self._strata = tuple(labels.contract.rollout.strata.items())
         self._room: dict[str, int] = {}
         self._tallies: dict[str, Tally] = {}
-        self.turns = Turns(labels)
         self._clear()
         self._bundles[labels.own] = bundle
 
     def _clear(self) -> None:
         self.increments = Increments()
-        self.turns.clear()
+        if self._saves_turns:
+            self.turns.clear()
         self._profiles: dict[str, Profile] = {}
         self._bundles: dict[str, Mapping[str, str]] = {}
 
@@ -62,6 +66,14 @@ class Pending:
             if stratum.matches(run.slices):
                 self.increments.counts["stratum_runs", variant, name, "true" if run.replayed else "false"] += 1
         return tally.runs >= min(self._room.get(variant, self._windows.size), MAX_RUNS)
+
+    def add_part(self, graded: Graded, exported: bool) -> None:
+        """A part of a run is no run, and can pass nothing. What it is seen to break still pages."""
+        run = graded.run
+        for name, found in graded.rules.items():
+            if found.verdict == "fail":
+                key = ("rule_verdicts", self._labels.variant(run.variant), self._labels.text(name), "fail")
+                self.increments.add(key, trace_id=run.trace_id if exported else None)
 
     def _raised(self, variant: str, signals: Mapping[str, float]) -> set[str]:
         raised = set()
@@ -95,13 +107,14 @@ class Pending:
         self.increments.exemplars |= added.exemplars
         return first
 
-    def publish(self, store: Store, member_id: str, member: Member | None) -> State:
+    def publish(self, store: Store, member_id: str, member: Member | None, then: Callable[[State], None]) -> State:
         """All or nothing: if the store cannot be written, the counts wait for the next time."""
         self.settle()
         with store.transaction():
             now, state, closed = time.time(), store.read(), Increments()
-            self.turns.save(store, closed)
-            self.turns.close_idle(store, closed)
+            if self._saves_turns:
+                self.turns.save(store, closed, patient=member is not None)
+                self.turns.close_idle(store, closed)
             for counts in (self.increments.counts, closed.counts):
                 for key, count in counts.items():
                     state.counts[key] = state.counts.get(key, 0) + count
@@ -115,6 +128,7 @@ class Pending:
             state.members = {k: m for k, m in others if k != member_id and now - m.seen < SILENT_SECONDS}
             if member:
                 member.seen, state.members[member_id] = now, member
+            then(state)
             store.write(state)
         self._clear()
         self._room = {variant: self._windows.room(state.tracks, variant) for variant in state.tracks}

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from evaltrace import _names
 from evaltrace._errors import Denied
 from evaltrace.sdk import _state
+from evaltrace.sdk._intercept import intercepting
 from evaltrace.sdk._labels import Labels, label
-from evaltrace.sdk._spec import Spec
+from evaltrace.sdk._spec import Spec, tool_specs
 
 if TYPE_CHECKING:
     from evaltrace.sdk._call import Call
@@ -80,15 +81,16 @@ class Capture(_Block):
 
 
 class GuardedCall(_Block):
-    def __init__(self, spec: Spec | None, arguments: Mapping[str, Any], given: dict[str, str | None]) -> None:
-        """Without a spec it does nothing."""
-        super().__init__(spec or _spec("tool", ""))
-        self._arguments, self._given, self._is_idle = arguments, given, spec is None
+    def __init__(self, spec: Spec, arguments: Mapping[str, Any], given: dict[str, str | None]) -> None:
+        super().__init__(spec)
+        self._arguments, self._given = arguments, given
 
     def _begin(self, runtime: "Runtime") -> "Call | None":
-        if self._is_idle:
-            return None
+        if intercepting.get() and self._spec.name in tool_specs:
+            return None  # Only the decorator can put a stub in its place.
         call = runtime.begin(self._spec, (), dict(self._arguments), {k: str(v) for k, v in self._given.items() if v})
+        if call:
+            call.stands_in = True
         if call and call.interception:
             try:
                 call.deny_effects()
@@ -112,7 +114,9 @@ def guard(
 
     Use it with `with` or `async with`. `call_id` is the model's id for the call, and `agent` the agent that makes it.
     """
-    return GuardedCall(_spec("tool", str(name)), arguments, {_names.CALL_ID: call_id, _names.AGENT_NAME: agent})
+    return GuardedCall(
+        tool_specs.get(name) or _spec("tool", str(name)), arguments, {_names.CALL_ID: call_id, _names.AGENT_NAME: agent}
+    )
 
 
 def step(name: str) -> StepBlock:

@@ -41,7 +41,6 @@ executor_digest = functools.lru_cache(256)(digest)
 class Host(Protocol):
     """What a call needs of the runtime."""
 
-    contract: Contract
     tracer: trace.Tracer
     groups: dict[int, OpenRun]
     ending: dict[int, Ending]
@@ -49,6 +48,8 @@ class Host(Protocol):
     @property
     def is_watched(self) -> bool:
         """Whether a processor or sampler of the app's may look at our spans."""
+
+    def contract_of(self, group: OpenRun) -> Contract: ...
 
     def run_id(self, group: OpenRun) -> str: ...
 
@@ -92,11 +93,13 @@ class Call:
         "span",
         "span_id",
         "spec",
+        "stands_in",
     )  # fmt: skip
 
     def __init__(self, host: Host, spec: Spec) -> None:
         self.host, self.spec = host, spec
         self.attributes: Attributes = dict(spec.attributes)
+        self.stands_in = False  # For a decorated tool of the same name, should it be called inside.
         self.events: tuple[Event, ...] = ()
         self.size, self.ended, self.began_ns = 0, False, time.time_ns()
         self.outer_context, self.outer = _get_context(), current.get()
@@ -112,6 +115,8 @@ class Call:
         self.group: OpenRun = host.groups.get(self.span_id) or (outer.group if outer else OpenRun(0, 0, spec.is_run))
         self.context = trace.set_span_in_context(span, context)
         self.inner: Call | None = self
+        if spec.feature and self.span_id == self.group.root_id:
+            self.group.attributes[_names.FEATURE] = spec.feature
 
     def _new_run(self) -> _Place:
         context, outer = self.outer_context, self.outer
@@ -208,7 +213,7 @@ class Call:
 
     def deny_effects(self) -> None:
         shadowed = self.interception and self.interception.deny_effects and self.spec.kind == "tool"
-        if shadowed and self.host.contract.tier(self.spec.name) != "read":
+        if shadowed and self.host.contract_of(self.group).tier(self.spec.name) != "read":
             raise Denied(self.spec.name, "it has effects, and this is a shadow run")
 
     def returned(self, result: Any) -> None:

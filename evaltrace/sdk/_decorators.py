@@ -53,10 +53,12 @@ def tool(
 
 
 @overload
-def agent(function: F, /, *, name: str | None = ..., ignore: Collection[str] = ...) -> F: ...
+def agent(function: F, /, *, name: str | None = ..., ignore: Collection[str] = ..., feature: str | None = ...) -> F: ...
 @overload
-def agent(*, name: str | None = ..., ignore: Collection[str] = ...) -> Callable[[F], F]: ...
-def agent(function: Any = None, /, *, name: str | None = None, ignore: Collection[str] = ()) -> Any:
-    """Makes each call a run, or part of the run that it is called in."""
-    wrap = functools.partial(_wrap, kind="agent", name=name, ignore=ignore)
+def agent(*, name: str | None = ..., ignore: Collection[str] = ..., feature: str | None = ...) -> Callable[[F], F]: ...
+def agent(
+    function: Any = None, /, *, name: str | None = None, ignore: Collection[str] = (), feature: str | None = None
+) -> Any:
+    """Makes each call a run, or part of the run that it is called in. `feature` chooses among several contracts."""
+    wrap = functools.partial(_wrap, kind="agent", name=name, ignore=ignore, feature=feature)
     return wrap if function is None else wrap(function)

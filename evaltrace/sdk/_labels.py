@@ -19,6 +19,7 @@ MAX_IDS = 10_000
 class Labels(TypedDict, total=False):
     session: str | None
     user: str | None
+    feature: str | None
     turn: int | None
     case: str | None
     trial: int | None
@@ -33,6 +34,7 @@ class Labels(TypedDict, total=False):
 _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "session": (_names.SESSION, str),
     "user": (_names.USER, str),
+    "feature": (_names.FEATURE, str),
     "turn": (_names.TURN, int),
     "case": (_names.CASE, str),
     "trial": (_names.TRIAL, int),
@@ -101,7 +103,7 @@ def _add_ids(key: str, ids: Iterable[object] | str) -> None:
 
 @_harmless
 def label(**labels: Unpack[Labels]) -> None:
-    """Says whose run this is: its session, user, turn, case, trial, slices, variant, stage, executor and input."""
+    """Says whose run this is, and where it belongs. `Labels` names what can be said."""
     group = _run()
     for name, value in labels.items():
         if name not in Labels.__annotations__:
@@ -115,7 +117,7 @@ def label(**labels: Unpack[Labels]) -> None:
     if "input" in labels:
         _set_content(group, _names.INPUT, labels["input"])
     if labels.get("session") is not None and _state.runtime:
-        _state.runtime.enforcer.approvals.hand_over(group)
+        _state.runtime.enforcer_of(group).approvals.hand_over(group)
 
 
 @_harmless
@@ -207,9 +209,11 @@ def approve(
 
         approval = grant(name, arguments, execute is True, executor, _finite(ttl_seconds))
         if session is not None and runtime.current_group() is None:
-            runtime.enforcer.approvals.keep_for(str(session), approval)
+            group = runtime.current_group()
+            for enforcer in [runtime.enforcer_of(group)] if group else runtime.enforcers:
+                enforcer.approvals.keep_for(str(session), approval)
         else:
-            runtime.enforcer.approvals.add(_run(), approval)
+            runtime.enforcer_of(_run()).approvals.add(_run(), approval)
 
 
 def run_id() -> str:

@@ -1,8 +1,9 @@
 """Everything that one `configure` set up, as the app's threads use it."""
 
+import functools
 import random
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, get_args
 
 from opentelemetry import context as otel_context
@@ -12,6 +13,7 @@ from evaltrace import _diagnostics, _names
 from evaltrace._dialects import detached_span
 from evaltrace._errors import Denied, InputError
 from evaltrace._records import Attributes, Scope, Span
+from evaltrace.contract import Contract
 from evaltrace.redaction import Memory
 from evaltrace.run import Decision, Graded, RunRef
 from evaltrace.sdk._call import Call, current, origin
@@ -24,6 +26,7 @@ from evaltrace.sdk._intercept import intercepting
 from evaltrace.sdk._otel import _protect
 from evaltrace.sdk._otel._bridge import SpanBridge
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
+from evaltrace.sdk._otel._propagation import mark_calls
 from evaltrace.sdk._spec import Spec
 
 _SCOPE = Scope(_names.SCOPE)
@@ -41,17 +44,21 @@ class Runtime:
         reporter: VerifyReporter | None,
         guarded: Collection[str] = (),
     ) -> None:
-        self.engine = engine = delivery.engine
+        self.router = router = delivery.router
+        self.engine = engine = router.default
         self.contract, self.spans, self.bridges = engine.contract, spans, delivery.bridges
         self.tracer: trace.Tracer = provider.get_tracer(_names.SCOPE)
-        self.enforcer = Enforcer(engine.grader, engine.store, guarded)
-        self.on_end: Callable[[Call], None] | None = self.enforcer.call_ended if self.enforcer.follows_runs else None
+        self._enforcers = {name: Enforcer(one.grader, router.store, guarded) for name, one in router.engines.items()}
+        self.enforcer = self._enforcers[engine.contract.feature]
+        self._follows_runs = any(one.follows_runs for one in self._enforcers.values())
+        self.on_end: Callable[[Call], None] | None = self._call_ended if self._follows_runs else None
         self.follow_threads = follow_threads
-        self.judging: Any = None
+        self.judging: list[Any] = []
         self._delivery, self._provider, self._reporter = delivery, provider, reporter
-        self._enforce = self.enforcer.is_on
-        if self._enforce:
-            engine.subscribe(self._note_unenforced, with_spans=True)
+        self._enforce = any(one.is_on for one in self._enforcers.values())
+        for name, one in self._enforcers.items():
+            if one.is_on:
+                router.engines[name].subscribe(functools.partial(self._note_unenforced, name), with_spans=True)
         self._start()
         self._connect(self)
 
@@ -59,25 +66,51 @@ class Runtime:
         for bridge in self.bridges:
             bridge.collector = collector
         _protect.count_losses_with(collector.lose if collector else None)
+        mark_calls(collector._calling if collector else None)
 
     def _start(self) -> None:
-        self.thread = PipelineThread(self.engine, self._delivery, self._reporter)
+        self.thread = PipelineThread(self.router, self._delivery, self._reporter)
         self.tracker = self.thread.tracker
         self.groups, self.ending = self.tracker.groups, self.tracker.ending
-        self.tracker.on_ended = self.enforcer.span_ended if self.enforcer.follows_runs else None
+        self.tracker.on_ended = self._span_ended if self._follows_runs else None
         self._losses = self._losses_told = 0
 
-    def _note_unenforced(self, graded: Graded, spans: Sequence[Span]) -> None:
-        self.enforcer.note_unenforced(graded, spans)
-        self.engine.monitor.unenforced(len(self.enforcer.unenforced))
+    def enforcer_of(self, group: OpenRun) -> Enforcer:
+        return self._enforcers.get(group.attributes.get(_names.FEATURE, ""), self.enforcer)
+
+    @property
+    def enforcers(self) -> Iterable[Enforcer]:
+        return self._enforcers.values()
+
+    def contract_of(self, group: OpenRun) -> Contract:
+        return self.router.engine_for(group.feature).contract
+
+    def _call_ended(self, call: Call) -> None:
+        if (enforcer := self.enforcer_of(call.group)).follows_runs:
+            enforcer.call_ended(call)
+
+    def _span_ended(self, group: OpenRun, span: Span) -> None:
+        if (enforcer := self.enforcer_of(group)).follows_runs:
+            enforcer.span_ended(group, span)
+
+    def _note_unenforced(self, feature: str, graded: Graded, spans: Sequence[Span]) -> None:
+        (enforcer := self._enforcers[feature]).note_unenforced(graded, spans)
+        self.router.engines[feature].monitor.unenforced(len(enforcer.unenforced))
+
+    def _calling(self, span_id: int) -> str | None:
+        """The feature of the run in which this span passes its context on."""
+        group = self.groups.get(span_id)
+        if not (group and group.is_run):
+            return None
+        group.called_out.add(span_id)
+        return self.contract_of(group).feature
 
     def after_fork(self) -> None:
         """The parent keeps what it had queued, and the spans that it had open."""
         inherited = frozenset(self.groups)
-        self.enforcer.after_fork()
-        self.engine.store.after_fork()
-        self.engine.monitor.after_fork()
-        self.engine.outbox.after_fork()
+        for enforcer in self._enforcers.values():
+            enforcer.after_fork()
+        self.router.after_fork()
         self._start()
         self.tracker.inherited = inherited
 
@@ -86,14 +119,17 @@ class Runtime:
     ) -> Call | None:
         """None: we failed, and the call goes ahead untraced. But a tool that we were asked to guard fails closed."""
         call = None
+        if (outer := current.get()) and outer.stands_in and outer.spec is spec:
+            outer.stands_in = False
+            return None
         try:
             call = Call(self, spec)
             if given:
                 call.attributes.update(given)
             if args is not None:
                 call.take(args, kwargs)
-            if self._enforce:
-                self.enforcer.check(call)
+            if self._enforce and (enforcer := self.enforcer_of(call.group)).is_on:
+                enforcer.check(call)
         except Denied as denial:
             if call:
                 call.raised(denial)
@@ -136,7 +172,7 @@ class Runtime:
             and span.instrumentation_scope.name != _names.SCOPE
             and (group := self.groups.get(span.context.span_id))
         ):
-            self.enforcer.span_started(group, span)
+            self.enforcer_of(group).span_started(group, span)
 
     def ended(self, span: Any, converter: Converter, *, hidden: bool, inline: bool) -> None:
         group = self.tracker.ended(span, converter, hidden=hidden)
@@ -157,7 +193,10 @@ class Runtime:
     def memory(self) -> Memory | None:
         """The designated values of the current run so far, for a line that the app logs during it."""
         if group := self.current_group():
-            self.engine.filter.learn(group.unseen(), group.memory)
+            self.router.filter.learn(group.unseen(), group.memory)
+            if self.router.filter.policy.fields and (session := group.session) != group.recalled:
+                group.recalled = session
+                self.engine.recall(str(session), group.memory)
         return group.memory if group else None
 
     def model_call(self, name: str, values: Attributes) -> None:
@@ -189,9 +228,9 @@ class Runtime:
     def flush(self, timeout_seconds: float) -> bool:
         left = _countdown(timeout_seconds)
         results = [self.thread.flush(left())]
-        if self.judging:
-            results.append(self.judging.flush(left()))
-            self.engine.monitor.tick()
+        for judging, engine in self.judging:
+            results.append(judging.flush(left()))
+            engine.monitor.tick()
         results += [self._delivery.flush_guarded(left()), self.engine.outbox.flush(left())]
         told, self._losses_told = self._losses_told, self._losses + self.thread.losses
         return all(results) and told == self._losses_told
@@ -200,8 +239,8 @@ class Runtime:
         self._connect(None)
         left = _countdown(timeout_seconds, at_least=0.1)
         results = [self.thread.stop(left())]
-        if self.judging:
-            self.judging(min(2, left()))
+        for judging, _ in self.judging:
+            judging(min(2, left()))
         results += [self._delivery.flush_guarded(left()), self.engine.outbox.close(left(), final=final)]
         if self._reporter:
             self._reporter.report(self.engine, self._delivery.bypasses())

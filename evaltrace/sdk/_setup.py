@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from opentelemetry.trace import NoOpTracer
@@ -10,7 +10,7 @@ from opentelemetry.trace import NoOpTracer
 from evaltrace import _diagnostics, _digest
 from evaltrace._errors import InputError, suggest
 from evaltrace._files import StrPath
-from evaltrace._pipeline import Engine
+from evaltrace._pipeline import Router
 from evaltrace.contract import Contract, ContractLike, load
 from evaltrace.exporters import Destination, from_environment, listed, resolve
 from evaltrace.grading import Grader
@@ -32,8 +32,9 @@ _lock = threading.RLock()
 
 
 def configure(
-    contract: ContractLike,
+    contract: ContractLike | Sequence[ContractLike] | None = None,
     *,
+    store: str | None = None,
     variant: str | None = None,
     stage: str | int | None = None,
     bundle: Mapping[str, object] | None = None,
@@ -52,9 +53,11 @@ def configure(
 ) -> Contract:
     """Starts tracing, redacting, grading and counting. Calling it again replaces the earlier set-up.
 
+    Of several contracts it returns the first, which has the runs that name no feature.
     Raises ContractError for a bad contract and InputError for a bad argument. Nothing raises after that, but Denied.
     """
-    loaded = load(contract)
+    contracts = _loaded(contract)
+    loaded = contracts[0]
     if other_exporters not in get_args(Mode):
         raise InputError("`other_exporters` is not valid.", suggest(str(other_exporters), get_args(Mode)))
     with _lock:
@@ -72,7 +75,9 @@ def configure(
         # What is bad is refused before the earlier set-up is given up.
         length_limit = _providers.length_limit()
         resolve(chosen or [])
-        Grader(loaded)
+        for one in contracts:
+            Grader(one)
+        shared = Router.store_for(contracts, store)
         shutdown()
         # A provider reads the variable as it is made, so only the provider knows.
         if isinstance(provider.get_tracer(__name__), NoOpTracer):
@@ -83,9 +88,10 @@ def configure(
         logs = log_provider and _providers.join(LogBridge, log_provider, other_exporters, loaded.feature)
         _providers.count_unsampled(provider)
         stage = os.environ.get("EVALTRACE_STAGE") if stage is None else str(stage)
-        engine = Engine.build(
-            loaded,
+        router = Router(
+            contracts,
             _destinations_for(chosen, spans, logs),
+            store=shared,
             registry=registry,
             variant=str(variant or os.environ.get("EVALTRACE_VARIANT") or "baseline"),
             stage=stage or None,
@@ -93,13 +99,14 @@ def configure(
             spool=spool,
         )
         for callback in _state.on_configure:
-            callback(engine)
-        _diagnostics.filter_with(engine.filter.text)
+            for engine in router.engines.values():
+                callback(engine)
+        _diagnostics.filter_with(router.filter.text)
         if bypasses:
             _diagnostics.warn("these see telemetry that has not been redacted", exporters=bypasses)
         folder = os.environ.get(_verify_report.FOLDER_VARIABLE)
         delivery = Delivery(
-            engine=engine,
+            router=router,
             bridges=(spans, logs) if logs else (spans,),
             length_limit=length_limit,
             from_environment=chosen is None and not folder,  # Under `verify`, twice is better than never.
@@ -109,19 +116,32 @@ def configure(
         runtime = _state.runtime = Runtime(
             delivery, provider, spans, follow_threads=follow_threads, reporter=reporter, guarded=guarded
         )
-        use_by_default(engine.filter, lambda: current.memory() if (current := _state.runtime) else None)
+        use_by_default(router.filter, lambda: current.memory() if (current := _state.runtime) else None)
         _exits.watch()
         if follow_threads:
             _threads.follow()
         if flush_on_sigterm:
             _exits.flush_on_sigterm()
         if metrics_port is not None:
-            engine.monitor.serve(metrics_port, metrics_host)
-        if judge or (loaded.judge and judge is None):
+            router.monitor.serve(metrics_port, metrics_host)
+        _attach_judges(runtime, judge)
+    return loaded
+
+
+def _attach_judges(runtime: Runtime, judge: str | bool | None) -> None:
+    for engine in runtime.router.engines.values():
+        if (judge and engine is runtime.engine) or (engine.contract.judge and (judge or judge is None)):
             from evaltrace._pipeline import attach
 
-            runtime.judging = attach(engine, loaded, judge)
-    return loaded
+            runtime.judging.append((attach(engine, engine.contract, judge), engine))
+
+
+def _loaded(given: Any) -> list[Contract]:
+    if given is None:
+        given = [path for path in os.environ.get("EVALTRACE_CONTRACT", "").split(os.pathsep) if path]
+    if not (several := given if isinstance(given, list | tuple) else [given]):
+        raise InputError("configure() has no contract.", "Pass its path, or set EVALTRACE_CONTRACT.")
+    return list(map(load, several))
 
 
 def _refuse(names: list[str]) -> None:

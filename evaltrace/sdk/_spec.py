@@ -26,7 +26,9 @@ class Spec:
         schema_version: str | None = None,
         idempotency_key: str | None = None,
         ignore: Collection[str] = (),
+        feature: str | None = None,
     ) -> None:
+        self.feature = feature
         self.kind, self.name, self.idempotency_key = kind, name, idempotency_key
         self.is_run = kind in ("agent", "workflow")
         self.input_key, self.output_key = (

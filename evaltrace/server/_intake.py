@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hmac
 import secrets
 import time
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from evaltrace import _diagnostics, _names
-from evaltrace._pipeline import Engine
+from evaltrace._pipeline import Evaluation, Job, Release, Router
 from evaltrace._records import Attributes, Record, Resource, Scope, Span
 from evaltrace.exporters import Signal
 from evaltrace.redaction import Memory
@@ -32,9 +33,11 @@ _T = TypeVar("_T")
 class Intake:
     """Methods without an underscore belong to the event loop, and the rest to the worker."""
 
-    def __init__(self, engine: Engine, traces: Traces, *, max_request_bytes: int, token: str | None) -> None:
-        self.engine, self.max_request_bytes, self.token = engine, max_request_bytes, token
+    def __init__(self, router: Router, traces: Traces, *, max_request_bytes: int, token: str | None) -> None:
+        self.router, self.max_request_bytes, self.token = router, max_request_bytes, token
         self.draining = False
+        self._leaving: dict[str, Piece] = {}  # Released, and waiting in the router.
+        self._clean: list[Record] = []
         self.spans = self.runs = 0
         self._traces = traces
         self._worker = ThreadPoolExecutor(1, "evaltrace-serve")
@@ -55,7 +58,7 @@ class Intake:
     def check_ready(self) -> None:
         if self.draining:
             raise Refusal(503, "shutting down.")
-        if self.engine.outbox.room() < _ROOM_BYTES:
+        if self.router.outbox.room() < _ROOM_BYTES:
             raise Refusal(503, "the backend is not keeping up, and the queue for it is full.")
 
     @contextlib.contextmanager
@@ -97,7 +100,7 @@ class Intake:
         while self._requests and time.monotonic() < patient_until:
             await asyncio.sleep(0.01)
         while await self.work(self._traces.__len__):
-            if self.engine.outbox.room() < _ROOM_BYTES and time.monotonic() < patient_until:
+            if self.router.outbox.room() < _ROOM_BYTES and time.monotonic() < patient_until:
                 await asyncio.sleep(0.05)
             else:
                 await self.work(self._release, True)
@@ -107,56 +110,78 @@ class Intake:
         self._worker.shutdown()
 
     def _export(self, signal: Signal, content_type: str, body: bytes, encoding: str) -> None:
-        while self._traces.full and self.engine.outbox.room() >= _ROOM_BYTES:
+        while self._traces.full and self.router.outbox.room() >= _ROOM_BYTES:
             self._release()
         if self._traces.full or self.draining:
             raise Refusal(503, "shutting down." if self.draining else "there is no room for more traces.")
         records = decode(signal, content_type, decompress(body, encoding, self.max_request_bytes))
-        self.engine.monitor.dropped("duplicate", self._traces.add(records, time.monotonic()))
+        self.router.monitor.dropped("duplicate", self._traces.add(records, time.monotonic()))
 
     def _feedback(self, given: RunRef, decision: str, correct: bool | None) -> bool:
         ref = given
-        if root := self._traces.held(ref.trace_id, ref.span_id):  # Not yet graded, so the monitor does not know it.
+        leaving = self._leaving.get(ref.trace_id)
+        # Not yet graded, so the monitor does not know it.
+        if root := self._traces.held(ref.trace_id, ref.span_id) or (leaving and leaving.spans.get(ref.span_id)):
             labels = {**root.resource.attributes, **root.attributes}
             variant, stage = (str(labels.get(key) or "") for key in (_names.VARIANT, _names.STAGE))
             ref = RunRef(ref.trace_id, ref.span_id, ref.variant or variant, ref.stage or stage)
-        if first := self.engine.monitor.feedback(ref, decision, correct):
+        if first := self.router.monitor.feedback(ref, decision, correct):
             attributes: Attributes = {_names.RUN_ID: str(given), _names.DECISION: decision}
             attributes |= {} if correct is None else {_names.CORRECT: correct}
             now, span_id = time.time_ns(), secrets.token_hex(8)
             span = Span(ref.trace_id, span_id, ref.span_id, _names.FEEDBACK, now, now, attributes, **_ORIGIN)
-            self.engine.outbox.submit(self.engine.redacted([span]))
+            self.router.outbox.submit(self.router.common.redacted([span]))
         return first
 
     def _turn(self) -> bool:
         """True if there may be more to release at once."""
         if time.monotonic() - self._ticked >= 1:
             self._ticked = time.monotonic()
-            self.engine.tick()
+            self.router.tick()
             self._release_overdue()
-        return self.engine.outbox.room() >= _ROOM_BYTES and self._release()
+        return self.router.outbox.room() >= _ROOM_BYTES and self._release()
 
     def _release_overdue(self, everything: bool = False) -> None:
-        self._process([span for spans in self.engine.overdue(everything=everything) for span in spans], {})
-
-    def _process(self, records: list[Record], memories: dict[str, Memory]) -> None:
-        try:
-            self.runs += len(self.engine.process(records, memories))
-        except Exception as error:
-            _diagnostics.fault("processing traces", error)
-            self.engine.monitor.dropped("internal_error", len(records))
+        if everything:
+            self._send(everything=True)
+        for spans in list(self.router.overdue(everything=everything)):
+            self._submit(Piece(spans[0].trace_id, 0, 0, Memory(), {span.span_id: span for span in spans}))
+        self._send(everything=everything)
 
     def _release(self, everything: bool = False) -> bool:
-        pieces: list[Piece] = []
         size = 0
         for piece in self._traces.due(time.monotonic(), everything=everything):
-            pieces.append(piece)
+            self.spans += len(piece.spans)
+            self._submit(piece)
             if (size := size + piece.size) >= _GROUP_BYTES:
                 break
-        records: list[Record] = [span for piece in pieces for span in piece.spans.values()]
-        self.spans += len(records)
-        records += [log for piece in pieces for log in piece.logs]
-        self._process(records, {piece.trace_id: piece.memory for piece in pieces})
-        for piece in pieces:
-            self._traces.remember(piece)
+        self._send()
         return size >= _GROUP_BYTES
+
+    def _submit(self, piece: Piece) -> None:
+        records: list[Record] = [*piece.spans.values(), *piece.logs]
+        self._leaving[piece.trace_id] = piece
+        try:
+            self.router.submit(Job(records, functools.partial(self._done, piece), piece.memory, size=piece.size))
+        except Exception as error:
+            _diagnostics.fault("processing traces", error)
+            self.router.monitor.dropped("internal_error", len(records))
+        if piece.trace_id in self._leaving:
+            self._traces.remember(piece)
+
+    def _done(self, piece: Piece, evaluation: Evaluation, release: Release) -> None:
+        self._leaving.pop(piece.trace_id, None)
+        self._clean += release(evaluation, piece.memory)
+        self.runs += len(evaluation.results)
+        self._traces.remember(piece)
+
+    def _send(self, *, everything: bool = False) -> None:
+        self.router.turn(everything=everything)
+        if not len(self.router):
+            self._leaving.clear()
+        clean, self._clean = self._clean, []
+        try:
+            self.router.outbox.submit(clean)
+        except Exception as error:
+            _diagnostics.fault("exporting spans", error)
+            self.router.monitor.dropped("internal_error", len(clean))

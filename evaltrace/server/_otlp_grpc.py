@@ -43,7 +43,7 @@ def _method(intake: Intake, signal: Signal) -> Any:
         except Exception as error:
             _diagnostics.fault("answering a request", error)
             refusal = Refusal(500, "internal error.")
-        await _abort(context, refusal.grpc_code, intake.engine.filter.text(refusal.message))
+        await _abort(context, refusal.grpc_code, intake.router.filter.text(refusal.message))
         return b""
 
     # A stream of one looks the same on the wire, and lets us refuse a request before it is read into memory.

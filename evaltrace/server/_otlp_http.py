@@ -35,7 +35,7 @@ def _refused(request: web.Request, refusal: Refusal) -> web.Response:
     headers = {"Retry-After": str(RETRY_SECONDS)} if refusal.status in (429, 503) else {}
     if refusal.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    code, message = refusal.grpc_code, request.app[_INTAKE].engine.filter.text(refusal.message)
+    code, message = refusal.grpc_code, request.app[_INTAKE].router.filter.text(refusal.message)
     if request.content_type == PROTOBUF:
         body = status_pb2.Status(code=code, message=message).SerializeToString()
         return web.Response(status=refusal.status, headers=headers, body=body, content_type=PROTOBUF)
@@ -78,7 +78,7 @@ async def _feedback(request: web.Request) -> web.Response:
         given = msgspec.json.decode(await _body(request, _FEEDBACK_BYTES), type=_Feedback)
         ref = RunRef.parse(given.run_id)
         # A run id is forwarded, and the filter cannot read the labels inside it.
-        variant, stage = map(intake.engine.filter.text, (given.variant, given.stage))
+        variant, stage = map(intake.router.filter.text, (given.variant, given.stage))
         ref = RunRef(ref.trace_id, ref.span_id, ref.variant or variant, ref.stage or stage)
         counted = await intake.feedback(ref, given.decision, given.correct)
     except InputError as error:
@@ -91,7 +91,7 @@ async def _feedback(request: web.Request) -> web.Response:
 
 async def _metrics(request: web.Request) -> web.Response:
     # Not on the worker: a scrape must be answered however long its queue is.
-    render = request.app[_INTAKE].engine.monitor.render
+    render = request.app[_INTAKE].router.monitor.render
     body, content_type = await asyncio.to_thread(render, request.headers.get("Accept", ""))
     return web.Response(body=body, headers={"Content-Type": content_type})
 

@@ -8,14 +8,14 @@ import signal
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import grpc
 from aiohttp import web
 
 from evaltrace._errors import InputError
 from evaltrace._files import read_bytes
-from evaltrace._pipeline import Engine
+from evaltrace._pipeline import Engine, Router
 from evaltrace.contract import Contract
 from evaltrace.server import _otlp_grpc, _otlp_http
 from evaltrace.server._intake import Intake
@@ -23,40 +23,46 @@ from evaltrace.server._serve_options import GRPC_PORT, Options
 from evaltrace.server._trace_buffer import Traces, Waits
 
 Say = Callable[[str], None]
+_LEAST_WAIT_SECONDS = 2  # For a conversation's earlier turns, and for what other replicas have of a trace.
 
 
-def serve(contract: Contract, options: Options, say: Say) -> None:
+def serve(contracts: Sequence[Contract], options: Options, say: Say) -> None:
     """Runs until SIGTERM or SIGINT."""
-    engine = Engine.build(contract, options.destinations(), variant=options.variant, spool=options.spool)
+    router = Router(
+        contracts, options.destinations(), store=Router.store_for(contracts, options.store), variant=options.variant,
+        wait_seconds=max(options.settle_seconds, _LEAST_WAIT_SECONDS), spool=options.spool, is_server=True,
+    )  # fmt: skip
+    router.orphan_seconds = options.idle_seconds
     # The server's own log of a malformed request quotes its bytes.
     logging.getLogger("aiohttp.server").disabled = True
     try:
-        asyncio.run(_run(engine, options, say))
+        asyncio.run(_run(router, options, say))
     finally:
-        engine.outbox.close(0, final=True)
-        engine.monitor.close()
+        router.outbox.close(0, final=True)
+        router.monitor.close()
 
 
-async def _run(engine: Engine, options: Options, say: Say) -> None:
+async def _run(router: Router, options: Options, say: Say) -> None:
     stop = asyncio.Event()
     loop = asyncio.get_running_loop()
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-    traces = Traces(Waits(options.settle_seconds, options.idle_seconds), options.max_memory_bytes)
-    intake = Intake(engine, traces, max_request_bytes=options.max_request_bytes, token=options.token)
-    close_judge = _attach_judge(engine) if engine.contract.judge else None
+    traces = Traces(Waits(options.settle_seconds, options.idle_seconds, bool(router.shared)), options.max_memory_bytes)
+    intake = Intake(router, traces, max_request_bytes=options.max_request_bytes, token=options.token)
+    judges = [_attach_judge(engine) for engine in router.engines.values() if engine.contract.judge]
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(intake.close)
-        await intake.work(engine.tick)
+        await intake.work(router.tick)
         lines = [await _listen_http(intake, options, stack), await _listen_grpc(intake, options, stack)]
-        lines += [f"Sending    {one}" for one in engine.outbox.describe()] or ["Sending    nothing: counting only"]
+        lines += [f"Sending    {one}" for one in router.outbox.describe()] or ["Sending    nothing: counting only"]
+        lines += [f"Store      {router.shared.address}"] if router.shared else []
         lines.append(f"A run is counted and sent {options.settle_seconds:g} s after its last span (--settle-seconds).")
         releasing = asyncio.create_task(intake.keep_releasing())
         releasing.add_done_callback(lambda _: stop.set())
         # What has been imported lives for ever, and held spans have no cycles: looking through them is wasted time.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
-        say("\n".join([f"evaltrace is serving {engine.contract.feature}", *filter(None, lines)]))
+        say("\n".join([f"evaltrace is serving {', '.join(router.engines)}", *filter(None, lines)]))
         await stop.wait()
         if releasing.done():
             releasing.result()
@@ -66,9 +72,9 @@ async def _run(engine: Engine, options: Options, say: Say) -> None:
         deadline = time.monotonic() + options.drain_seconds
         await intake.drain(deadline)
         releasing.cancel()
-        if close_judge:
+        for close_judge in judges:
             await intake.work(close_judge, max(deadline - time.monotonic(), 0) / 2)
-        delivered = await intake.work(engine.outbox.close, max(deadline - time.monotonic(), 0))
+        delivered = await intake.work(router.outbox.close, max(deadline - time.monotonic(), 0))
     ending = "" if delivered else " Not all of them were delivered" + ("; see the spool." if options.spool else ".")
     say(f"Stopped. Runs graded: {intake.runs:,}. Spans received: {intake.spans:,}.{ending}")
 

@@ -48,6 +48,7 @@ class Options:
     drain_seconds: float
     max_request_bytes: int
     max_memory_bytes: int
+    store: str | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not self.token and not is_loopback(self.host):

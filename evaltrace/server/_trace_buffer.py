@@ -28,9 +28,10 @@ Looks = Literal["finished", "unsure", "running"]
 class Waits(Struct, frozen=True):
     settle_seconds: float = 6.0  # OpenTelemetry SDKs send a batch every five seconds.
     idle_seconds: float = 300.0
+    shared: bool = False  # The pieces of a trace are gathered in a store, so none waits here for the rest.
 
     def seconds(self, looks: Looks) -> float:
-        if looks == "finished":
+        if looks == "finished" or self.shared:
             return self.settle_seconds
         return max(self.idle_seconds / (10 if looks == "unsure" else 1), self.settle_seconds)
 
@@ -217,7 +218,7 @@ class Traces:
         past = self._past.pop(piece.trace_id, None)
         awaited = {span.parent_id for span in _orphans(piece, past)}
         past = past or _Past()
-        if past.awaited:
+        if past.awaited and not self.waits.shared:
             _mark_gaps(piece.spans, past.awaited.split())
             awaited |= set(past.awaited.split()) - piece.spans.keys()
         past.span_ids, past.awaited = " ".join([past.span_ids, *piece.spans]), " ".join(awaited)

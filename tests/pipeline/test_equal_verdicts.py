@@ -170,6 +170,25 @@ def test_every_entrance_gives_the_same_verdicts(content, seed):
         assert by_rule(verdicts) == by_rule(expected), entrance
 
 
+def test_shuffled_spans_on_three_hosts_get_the_same_verdicts(valkey):
+    set_up("redacted")
+    # A loop whose calls are traces of their own is joined only where they meet.
+    runs = [run for run in Traffic(3).conversations(80) if len(run) == 1]
+    traces = [trace for run in runs for trace in run]
+    expected = entrances.from_file(entrances.save(traces, "raw.jsonl"))
+    forwarded, counted = entrances.through_replicas(traces, valkey.url, seed=3)
+    assert by_rule(entrances.on_roots(forwarded)) == by_rule(expected)
+    assert counted == len(runs)
+    assert "Elm" not in repr(forwarded)
+
+
+def test_one_server_orders_turns_by_their_own_times():
+    set_up("none")
+    traces = [run[0] for run in Traffic(4).conversations(30) if len(run) == 1]
+    expected = entrances.from_file(entrances.save(traces, "raw.jsonl"))
+    assert by_rule(entrances.on_roots(entrances.through_serve(traces[::-1]))) == by_rule(expected)
+
+
 ONE_RULE = 'feature: shop\nredaction: {content: CONTENT}\nrubric: {r: {python: "rules:RULE", scope: session}}'
 
 

@@ -166,3 +166,14 @@ def test_an_adapter_stops_the_call_and_tells_the_model(app, tools, monkeypatch, 
     assert path[:3] == [("lookup", "error"), ("refund", "denied"), ("lookup", "ok")]
     assert sorted(path[3:]) == [("refund", "denied"), ("refund", "ok")]
     assert (app.runs()[0].verdict, app.metric("evaltrace_unenforced_tools")) == ("pass", 0)
+
+
+@pytest.mark.parametrize("is_the_same", [True, False])
+def test_a_decorated_tool_of_the_same_name_neither_counts_twice_nor_disarms_the_guard(app, tools, is_the_same):
+    lookup, refund, paid = tools
+    decorated = evaltrace.tool(refund)
+    app.configure(CONTRACT)
+    with evaltrace.capture():
+        langchain(lookup, decorated if is_the_same else refund)()
+    assert paid == [60]
+    assert [name for name, _ in app.path()].count("refund") == 3

@@ -147,7 +147,7 @@ class Trace:
         strays: dict[bool, Tree] = {}
         for rest in filter(None, rests):
             top, has_steps = rest[0], self._has_steps(rest)
-            lost = _lost_parent(top)
+            lost = lost_parent(top)
             host = _host(top, trees) if lost else None
             if host and (has_steps or any(self.roles[span.span_id] in (*_WORK, "chain", "approval") for span in rest)):
                 _adopt(host, rest)
@@ -166,7 +166,7 @@ class Trace:
         return [*trees, *strays.values()]
 
 
-def _lost_parent(top: Span) -> bool:
+def lost_parent(top: Span) -> bool:
     """A parent in another process is expected to be elsewhere."""
     return bool(top.parent_id) and top.kind not in (_SERVER, _CONSUMER) and top.flags & _REMOTE_PARENT != _REMOTE_PARENT
 
@@ -187,7 +187,7 @@ def _adopt(host: Tree, spans: list[Span]) -> None:
 def _rejoin(tree: Tree, trees: list[Tree]) -> bool:
     """An inner agent whose parent was lost is no run of its own."""
     root = tree.root
-    host = _host(root, trees) if _lost_parent(root) else None
+    host = _host(root, trees) if lost_parent(root) else None
     if not host or host.root.scope.name != root.scope.name or root.end_ns > host.root.end_ns:
         return False
     if names.STEP_COUNT in root.attributes or host.root.resource.attributes != root.resource.attributes:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from evaltrace._conversations import Change, Facts
+from evaltrace._conversations import Change, Facts, Kind
 from evaltrace.monitors._families import Key
 from evaltrace.monitors._windows import Tracks
 
@@ -50,6 +50,7 @@ class State(msgspec.Struct):
     bundles: dict[str, dict[str, str]] = {}  # Each variant's latest.
     bundle_values: dict[str, list[str]] = {}  # Each component's values so far.
     tracks: Tracks = {}
+    scraped: dict[Key, float] = {}  # In a fleet, the counts that the last scrape saw.
 
 
 _DECODER = msgspec.msgpack.Decoder(State)
@@ -123,7 +124,8 @@ class Store:
                     found.setdefault((kind, name), {})[field] = value
         return [found.get((change.kind, change.name), {}) for change in changes]
 
-    def take_idle(self, idle_seconds: float) -> list[Facts]:
+    def take_idle(self, kind: Kind, group: str, idle_seconds: float) -> list[Facts]:
+        """It holds the conversations of one feature, and nothing else that goes idle."""
         self._trim()
         nth_latest = f"SELECT at FROM conversations ORDER BY at DESC LIMIT 1 OFFSET {MAX_OPEN}"
         crowded = f"CASE WHEN (SELECT count(*) FROM conversations) > {MAX_OPEN} THEN ({nth_latest}) ELSE 0 END"

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evaltrace._pipeline import Engine
+from evaltrace._pipeline import Router
 from evaltrace._records import Record
 from evaltrace.exporters import by_signal
 from evaltrace.sdk._otel._bridge import LogBridge, SpanBridge
@@ -15,7 +15,7 @@ from evaltrace.sdk._otel._providers import late_unguarded_exporters
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Delivery:
-    engine: Engine
+    router: Router
     bridges: Sequence[SpanBridge | LogBridge]
     length_limit: int | None
     from_environment: bool  # Our destinations come from the `OTEL_*` variables.
@@ -27,10 +27,10 @@ class Delivery:
         signals = by_signal(records)
         # An OTLP exporter of the app's reads the same variables, so the backend would get everything twice.
         theirs = [bridge.signal for bridge in self.bridges if bridge.otlp and self.from_environment]
-        self.engine.outbox.submit([one for signal, some in signals.items() if signal not in theirs for one in some])
+        self.router.outbox.submit([one for signal, some in signals.items() if signal not in theirs for one in some])
         for bridge in self.bridges:
             if bridge.guarded:
-                for record in without_literals(signals.get(bridge.signal, ()), self.engine.filter):
+                for record in without_literals(signals.get(bridge.signal, ()), self.router.filter):
                     bridge.pass_on(record)
 
     def flush_guarded(self, timeout_seconds: float) -> bool:

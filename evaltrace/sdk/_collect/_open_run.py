@@ -27,6 +27,7 @@ class OpenRun:
         "above",
         "approvals",
         "attributes",
+        "called_out",
         "content",
         "events",
         "executor",
@@ -37,6 +38,7 @@ class OpenRun:
         "members",
         "memory",
         "open",
+        "recalled",
         "root",
         "root_executor",
         "root_id",
@@ -75,6 +77,8 @@ class OpenRun:
         self.approvals: list[Approval] = []
         self.used: set[str] = set()
         self.so_far: Any = None  # What enforced rules have seen of it.
+        self.called_out: set[int] = set()  # The spans that passed their context to another service.
+        self.recalled: str | None = None  # The conversation whose designated values are in `memory`.
         self._session: str | None = None
 
     @property
@@ -83,6 +87,10 @@ class OpenRun:
         if (labelled := self.attributes.get(_names.SESSION)) or (root := self.root) is None:
             return labelled or self._session
         return _dialects.session(Span("", "", "", "", 0, 0, attributes_of(root)))
+
+    @property
+    def feature(self) -> str | None:
+        return self.attributes.get(_names.FEATURE)
 
     def note_session(self, ended: Span | None) -> None:
         self._session = self._session or (_dialects.session(ended) if ended else None)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from evaltrace import _diagnostics
-from evaltrace._pipeline import Engine
+from evaltrace._pipeline import Router
 from evaltrace.sdk._collect._delivery import Delivery
 from evaltrace.sdk._collect._tracker import Tracker
 from evaltrace.sdk._collect._verify_report import VerifyReporter
@@ -15,10 +15,10 @@ _PAUSE_SECONDS, _TICK_SECONDS, _INLINE_SECONDS = 0.25, 1, 5
 
 
 class PipelineThread:
-    def __init__(self, engine: Engine, delivery: Delivery, reporter: VerifyReporter | None) -> None:
-        self.tracker = Tracker(engine.monitor.dropped)
-        self._engine, self._delivery = engine, delivery
-        self._worker = Worker(self.tracker, engine, delivery.deliver, reporter.see if reporter else None)
+    def __init__(self, router: Router, delivery: Delivery, reporter: VerifyReporter | None) -> None:
+        self.tracker = Tracker(router.monitor.dropped)
+        self._router, self._delivery = router, delivery
+        self._worker = Worker(self.tracker, router, delivery.deliver, reporter.see if reporter else None)
         self._turn = threading.Lock()  # Held by whichever thread is running the pipeline.
         self._turn_holder = 0
         self._requests: list[Callable[[], None]] = []
@@ -43,7 +43,7 @@ class PipelineThread:
             self._worker.sweep(closing=True)
 
         if not (stopped := self._ask(finish, timeout_seconds)):
-            self._engine.monitor.dropped("shutdown", len(self.tracker.queue))
+            self._router.monitor.dropped("shutdown", len(self.tracker.queue))
         return stopped
 
     def work_inline(self) -> None:
@@ -99,5 +99,6 @@ class PipelineThread:
 
     def _tick(self) -> None:
         bypasses = self._delivery.bypasses()
-        self._engine.monitor.unguarded(len(bypasses))
-        self._engine.tick(bypassed=bool(bypasses))
+        for monitor in self._router.monitor.all:
+            monitor.unguarded(len(bypasses))
+        self._router.tick(bypassed=bool(bypasses))

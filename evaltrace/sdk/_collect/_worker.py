@@ -1,5 +1,6 @@
 """Takes ended spans from the tracker, and passes each group through the engine once it is whole."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 
@@ -7,13 +8,15 @@ from msgspec.structs import replace
 
 from evaltrace import _diagnostics, _names
 from evaltrace._dialects import role
-from evaltrace._pipeline import Engine
+from evaltrace._pipeline import Engine, Evaluation, Job, Release, Router, Sight
 from evaltrace._records import Log, Record, Span
 from evaltrace.run import Graded
 from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._collect._tracker import MAX_BYTES, Item, Tracker
 from evaltrace.sdk._otel._convert import SAMPLED
 from evaltrace.sdk._otel._private import attributes_of
+from evaltrace.sdk._otel._propagation import caller_of
+from evaltrace.sdk._spec import wrapped_tools
 
 HOLD_SECONDS = 10  # A run's spans wait this long for its end, so that one pass of the filter sees them all.
 HOLD_RECORDS = 512  # More at once could overflow the queue of one of the app's own processors.
@@ -30,11 +33,11 @@ class Worker:
     def __init__(
         self,
         tracker: Tracker,
-        engine: Engine,
+        router: Router,
         deliver: Callable[[list[Record]], None],
         reporter: Callable[[Sequence[Record]], None] | None = None,
     ) -> None:
-        self._tracker, self._engine, self._deliver, self._reporter = tracker, engine, deliver, reporter
+        self._tracker, self._router, self._deliver, self._reporter = tracker, router, deliver, reporter
         self._ready: list[Record] = []
         self._ready_bytes = 0
         self._held_bytes = 0
@@ -51,6 +54,7 @@ class Worker:
                 self._make_room()
             if len(self._ready) >= _SUBMIT_RECORDS or self._ready_bytes >= _SUBMIT_BYTES:
                 self._submit()
+        self._router.turn()
         self._submit()
 
     def _take(self, item: Item) -> None:
@@ -95,7 +99,7 @@ class Worker:
 
     def _failed(self, doing: str, error: Exception, records: int) -> None:
         _diagnostics.fault(doing, error)
-        self._engine.monitor.dropped("internal_error", records)
+        self._router.monitor.dropped("internal_error", records)
         self.failures += 1
 
     def sweep(self, *, everything: bool = False, closing: bool = False) -> None:
@@ -109,8 +113,9 @@ class Worker:
                 self._finish(group)
             elif group.waiting and (everything or now - group.held_since > HOLD_SECONDS):
                 self._export_early(group)
-        for spans in self._engine.overdue(everything=closing):
+        for spans in self._router.overdue(everything=closing):
             self._process(OpenRun(0, 0, is_run=True), list(spans), [])
+        self._router.turn(everything=everything or closing)
         self._submit()
 
     def export_outside_runs(self) -> None:
@@ -136,10 +141,11 @@ class Worker:
         group.waiting = later
         group.held_since = self._tracker.progress = time.monotonic()
         try:
-            self._engine.filter.learn(group.unseen(), group.memory)
-            early = self._engine.annotated(early)
+            engine = self._engine_of(group)
+            engine.filter.learn(group.unseen(), group.memory)
+            early = self._router.annotated(early)
             group.sent += [record for record in early if type(record) is Span]
-            self._ready += self._engine.redacted(self._prepared(group, early), group.memory, [group.session])
+            self._ready += engine.redacted(self._prepared(group, early), group.memory, [group.session])
         except Exception as error:
             self._failed("exporting spans", error, len(early))
 
@@ -168,26 +174,41 @@ class Worker:
         self._ready_bytes += size
         tracker.release(size)
 
+    def _engine_of(self, group: OpenRun) -> Engine:
+        """Spans of no known feature get the filter that is as strict as any."""
+        return self._router.engines.get(group.feature or "", self._router.common)
+
     def _process(self, group: OpenRun, records: list[Record], sent: list[Span]) -> None:
-        engine = self._engine
-        evaluation = engine.evaluate(self._with_labels(group, records), sent=sent, local=True)
+        router = self._router
+        if group.open or group.unexported:
+            self._engine_of(group).filter.learn(group.unseen(content=bool(group.open)), group.memory)
+        self._learn_from_open_roots(group)
+        first = next((one for one in records if type(one) is Span and one.trace_state), None) if group.is_run else None
+        parent = caller_of(first.trace_state, router.engine_for(group.feature).contract.feature) if first else None
+        sight = Sight(local=True, called_out=_called_out(group, [*sent, *records]), tools=wrapped_tools, parent=parent)
+        done = functools.partial(self._export, group)
+        router.submit(Job(self._with_labels(group, records), done, group.memory, sent, sight, group.size))
+        if group.above and group.memory:
+            group.above.memory.absorb(group.memory)
+
+    def _export(self, group: OpenRun, evaluation: Evaluation, release: Release) -> None:
         spans = [record for record in evaluation.records if type(record) is Span]
         roots = {graded.run.span_id for graded in evaluation.results}
         sampled = all(span.flags & SAMPLED for span in spans if span.span_id in roots or not roots)
-        keep_all = not sampled and any(map(_went_wrong, evaluation.results)) and self._may_export_failure()
+        keep_all = (
+            not sampled
+            and any(map(_went_wrong, (*evaluation.results, *evaluation.parts)))
+            and self._may_export_failure()
+        )
 
-        logs = [record for record in records if isinstance(record, Log)]
+        logs = [record for record in evaluation.records if isinstance(record, Log)]
         kept = [span for span in spans if keep_all or span.flags & SAMPLED]
         if logs and len(kept) < len(spans):
-            engine.filter.records(spans, group.memory)  # Only to learn the values that the logs must not repeat.
+            self._router.filter.records(spans, group.memory)  # Only to learn the values that the logs must not repeat.
         if keep_all:
             kept = [replace(span, flags=span.flags | SAMPLED) for span in kept]
-        if group.open or group.unexported:
-            engine.filter.learn(group.unseen(content=bool(group.open)), group.memory)
         chosen = self._prepared(group, [*kept, *logs])
-        self._ready += engine.release(evaluation, group.memory, chosen=chosen, exported=sampled or keep_all)
-        if group.above and group.memory:
-            group.above.memory.absorb(group.memory)
+        self._ready += release(evaluation, group.memory, chosen=chosen, exported=sampled or keep_all)
 
     @staticmethod
     def _with_labels(group: OpenRun, records: list[Record]) -> list[Record]:
@@ -222,9 +243,9 @@ class Worker:
 
     def _learn_from_open_roots(self, group: OpenRun) -> None:
         """A designated field may be on the run's root, or on the request above it, which have yet to end."""
-        if self._engine.contract.redaction.fields:
+        if self._router.filter.policy.fields:
             roots = [root for one in (group, group.above) if one and (root := one.root)]
-            self._engine.filter.records(
+            self._router.filter.records(
                 [Span("", "", "", "", 0, 0, attributes_of(root)) for root in roots], group.memory
             )
 
@@ -235,6 +256,16 @@ class Worker:
                 self._deliver(ready)
         except Exception as error:
             self._failed("exporting spans", error, len(ready))
+
+
+def _called_out(group: OpenRun, records: Sequence[Record]) -> bool:
+    """A model's provider runs no steps of ours, so a request to it does not count."""
+    if not group.called_out:
+        return False
+    spans = [one for one in records if type(one) is Span]
+    models = {span.span_id for span in spans if role(span) == "model"}
+    models |= {span.span_id for span in spans if span.parent_id in models}
+    return any(f"{span_id:016x}" not in models for span_id in group.called_out.copy())
 
 
 def _went_wrong(graded: Graded) -> bool:

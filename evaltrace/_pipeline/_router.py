@@ -1,0 +1,238 @@
+"""Where live traces enter: each waits for what other hosts and turns may add, and then goes to its feature's engine."""
+
+import contextlib
+import functools
+import heapq
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from evaltrace import _diagnostics, _dialects, _names
+from evaltrace._conversations import BatchingStore, Change, EmbeddedStore, Store, StoreAway, name_of, shared_store
+from evaltrace._pipeline import _values
+from evaltrace._pipeline._engine import Engine, Prepared, Sight
+from evaltrace._pipeline._features import by_feature, check_distinct, strictest
+from evaltrace._pipeline._parts import KEEP_SECONDS, Parts
+from evaltrace._pipeline._stages import Evaluation, sessions_of
+from evaltrace._records import Record, Span
+from evaltrace.contract import Contract
+from evaltrace.exporters import Destination, Outbox
+from evaltrace.monitors import Monitor
+from evaltrace.redaction import Filter, Memory
+
+SHARED_WAIT_SECONDS = 1.0  # Another host writes what it has seen within this.
+ORPHAN_SECONDS = 300.0
+MAX_WAITING_BYTES = 32 << 20
+_MAX_WAITS = 10  # For a turn that is known to be missing.
+
+Release = Callable[..., list[Record]]
+
+
+class Job(Struct):
+    """One trace, or what one host has of it. `done` may be called for several pieces of it, or much later."""
+
+    records: list[Record]
+    done: Callable[[Evaluation, Release], object]
+    memory: Memory
+    sent: Sequence[Span] = ()
+    sight: Sight = Sight()
+    size: int = 0
+
+
+class Router:
+    """One thread at a time. `wait_seconds`: how much later than a turn the one before it may come."""
+
+    def __init__(
+        self, contracts: Sequence[Contract], destinations: Sequence[Destination], *, store: Any = None,
+        wait_seconds: float = 0, registry: Any = None, variant: str = "baseline", stage: str | None = None,
+        bundle: Mapping[str, object] | None = None, spool: Any = None, is_server: bool = False,
+    ) -> None:  # fmt: skip
+        self.shared, self._nearby = store, (nearby := EmbeddedStore())
+        self._is_server, self._hurried = is_server, False
+        self.store: Store = store or nearby
+        self._batches = BatchingStore(store) if store else None
+        self.wait_seconds = max(wait_seconds, SHARED_WAIT_SECONDS if store else 0)
+        self.orphan_seconds = ORPHAN_SECONDS
+        self.monitor = Monitor.of_all(contracts, variant=variant, bundle=bundle, registry=registry, store=store)
+        self.monitor.is_scraped |= is_server
+        try:
+            self.filter = Filter(strictest(contracts))
+            on_drop = self.monitor.dropped
+            self.outbox = Outbox(destinations, holds_literal=self.filter.holds_literal, on_drop=on_drop, spool=spool)
+        except BaseException:
+            self.monitor.close()
+            raise
+        options: dict[str, Any] = {"outbox": self.outbox, "variant": variant, "stage": stage, "bundle": bundle}
+        options |= {"store": self._batches or nearby, "nearby": nearby, "wait_seconds": self.wait_seconds}
+        alone = len(contracts) == 1
+        self.engines = {
+            one.feature: Engine(one, monitor=monitor, redactor=self.filter if alone else None, **options)
+            for one, monitor in zip(contracts, self.monitor.all, strict=True)
+        }
+        self.default = self.engines[contracts[0].feature]
+        loose = contracts[0].model_copy(update={"redaction": self.filter.policy, "rubric": {}})
+        self.common = self.default if alone else Engine(loose, monitor=self.monitor, redactor=self.filter, **options)
+        reads_content = any(engine.grader.reads_content for engine in self.engines.values())
+        nodes = frozenset(name for contract in contracts for name in contract.graph.nodes)
+        group = f"serve {sorted(self.engines)}" if is_server else "sdk"
+        self._parts = Parts(group, nodes, keeps_content=reads_content) if store else None
+        self._order = itertools.count()
+        self.after_fork(is_child=False)
+
+    @staticmethod
+    def store_for(contracts: Sequence[Contract], url: str | None) -> Any:
+        """Refuses what is bad before anything is set up."""
+        check_distinct(contracts)
+        return shared_store(url, max(contract.monitoring.conversation_idle for contract in contracts))
+
+    def after_fork(self, *, is_child: bool = True) -> None:
+        self._waiting: list[tuple[float, int, int, list[Change], Callable[[], None]]] = []
+        self._bytes, self._orphans_due = 0, 0.0
+        for part in (self._batches or self.store, self._nearby, self.monitor, self.outbox) if is_child else ():
+            part.after_fork()
+
+    def engine_for(self, feature: object) -> Engine:
+        return self.engines.get(str(feature), self.default)
+
+    def annotated(self, records: Sequence[Record]) -> list[Record]:
+        """For spans whose feature is not known yet."""
+        return functools.reduce(lambda some, engine: engine.annotated(some), self.engines.values(), list(records))
+
+    def submit(self, job: Job) -> None:
+        spans = [record for record in job.records if type(record) is Span and record.name != _names.FEEDBACK]
+        sight = job.sight
+        if not (self._parts and self._batches and spans) or (sight.local and not (sight.called_out or sight.parent)):
+            return self._route(job)
+        records = self.annotated(job.records)
+        reads = [self._parts.reading(spans[0].trace_id)]
+        if self.filter.policy.fields:  # The trace's other spans, here and elsewhere, must not repeat its values.
+            self.filter.records(records, job.memory)
+            _values.keep(self._batches, name := name_of("trace", spans[0].trace_id), job.memory, set(), KEEP_SECONDS)
+            reads.append(_values.reading(name))
+        if sight.parent:
+            # The spans between the caller's and ours are not in this job.
+            ids = {span.span_id for span in (*job.sent, *spans)}
+            part = [
+                replace(s, parent_id=sight.parent, flags=0x100, kind=1)
+                if type(s) is Span and s.parent_id not in ids
+                else s
+                for s in (*job.sent, *records)
+            ]
+            self._batches.apply([self._parts.writing(part)])
+            if self.shared.is_up:
+                return self._pass_on(replace(job, records=records))
+            return self._route(job)
+        if not sight.local:
+            self._batches.apply([self._parts.writing(records)])
+        return self._wait(job, reads, functools.partial(self._gather, replace(job, records=records), *reads))
+
+    def _gather(self, job: Job, reading: Change, values: Change | None = None) -> None:
+        assert self._parts
+        assert self._batches
+        own = [*job.sent, *(record for record in job.records if type(record) is Span)]
+        if values:
+            _values.recall(self._batches, values.name, job.memory)
+        try:
+            facts = self._batches.apply([reading])[0] or {}
+        except StoreAway:
+            return self._route(
+                replace(
+                    job, sight=replace(job.sight, gap="the store was away, and other hosts may have seen more of it")
+                )
+            )
+        if job.sight.local:
+            if others := self._parts.under(own, facts):
+                self._batches.apply([self._parts.taking([*own, *others])])
+            return self._route(replace(job, sent=[*job.sent, *others], sight=replace(job.sight, called_out=not others)))
+        for session in sessions_of(self._parts.read(facts)[0].values(), ()) if values else ():
+            _values.recall(self._batches, session, job.memory)
+        graded = self._parts.owned(own, facts)
+        ids, here = {span.span_id for span in graded}, {span.span_id for span in own}
+        if graded:
+            self._batches.apply([self._parts.taking(graded)])
+        mine = [one for one in job.records if one.span_id in ids or getattr(one, "name", "") == _names.FEEDBACK]
+        self._route(replace(job, records=mine, sent=[span for span in graded if span.span_id not in here]))
+        routed = set(map(id, mine))
+        return self._pass_on(replace(job, records=[one for one in job.records if id(one) not in routed]))
+
+    def _pass_on(self, job: Job) -> None:
+        """Its run is graded elsewhere."""
+        if job.records:
+            job.done(Evaluation(job.records, []), functools.partial(self.default.release, by=self.common))
+
+    def _route(self, job: Job) -> None:
+        for feature, (records, sent) in by_feature(job.records, job.sent).items() if job.records or job.sent else ():
+            if feature is not None and feature not in self.engines:
+                _diagnostics.warn("runs of a feature that has no contract here are passed on ungraded", feature=feature)
+                self.monitor.dropped("other_feature", 1)
+                for span in records:
+                    if type(span) is Span and _dialects.role(span) in ("agent", "chain"):
+                        self.monitor.disown(span.trace_id, span.span_id)
+                self._pass_on(replace(job, records=records))
+                continue
+            engine = self.engine_for(feature)
+            prepared = engine.prepare(records, sent, job.sight)
+            release = functools.partial(engine.release, by=engine if feature else self.common)
+            finish = functools.partial(self._finish, job, engine, prepared, release)
+            if self.wait_seconds and (reads := engine.announce(prepared, job.memory)):
+                self._wait(job, reads, functools.partial(finish, reads, _MAX_WAITS))
+            else:
+                finish([], 0)
+
+    def _finish(
+        self, job: Job, engine: Engine, prepared: Prepared, release: Release, reads: list[Change], waits: int
+    ) -> None:
+        if waits and not self._hurried and engine.lacks_a_turn(prepared):
+            self._wait(job, reads, functools.partial(self._finish, job, engine, prepared, release, reads, waits - 1))
+        else:
+            job.done(engine.finish(prepared), release)
+
+    def _wait(self, job: Job, reads: list[Change], then: Callable[[], None]) -> None:
+        heapq.heappush(self._waiting, (time.monotonic() + self.wait_seconds, next(self._order), job.size, reads, then))
+        self._bytes += job.size
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def turn(self, *, everything: bool = False) -> None:
+        """Goes on with the jobs that are due. Call it after each stretch of `submit`, and several times a second."""
+        while True:
+            due, now = [], time.monotonic()
+            self._hurried = everything or self._bytes > MAX_WAITING_BYTES
+            while self._waiting and (everything or self._waiting[0][0] <= now or self._bytes > MAX_WAITING_BYTES):
+                due.append(heapq.heappop(self._waiting))
+                self._bytes -= due[-1][2]
+            reads = (change for *_, changes, _then in due for change in changes)
+            with self._batches.read_ahead(reads) if self._batches else contextlib.nullcontext():
+                for *_, then in due:
+                    try:
+                        then()
+                    except Exception as error:
+                        _diagnostics.fault("finishing a run", error)
+                        self.monitor.dropped("internal_error", 1)
+            if not due:
+                return
+
+    def overdue(self, *, everything: bool = False) -> Iterator[list[Span]]:
+        """The runs that waited in vain for their next trace. Submit each like any other."""
+        for engine in self.engines.values():
+            yield from engine.overdue(everything=everything)
+
+    def tick(self, *, bypassed: bool = False) -> None:
+        if self._parts and time.monotonic() >= self._orphans_due:
+            self._orphans_due = time.monotonic() + min(self.orphan_seconds, 5)
+            with contextlib.suppress(StoreAway):
+                for facts in self.store.take_idle("parts", self._parts.group, self.orphan_seconds):
+                    self._count_orphans(*self._parts.read(facts))
+        for engine in self.engines.values():
+            engine.tick(bypassed=bypassed)
+
+    def _count_orphans(self, spans: dict[str, Span], taken: set[str]) -> None:
+        """Their root never came, or came and went. They have been exported, and are only graded and counted."""
+        if left := [span for span in spans.values() if span.span_id not in taken and span.name]:
+            sight = Sight(parent="late") if taken or not self._is_server else Sight(gap="its root reached no host")
+            self._route(Job([], lambda evaluation, release: release(evaluation), Memory(), left, sight))
