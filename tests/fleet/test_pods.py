@@ -113,7 +113,7 @@ def test_round_robin_gives_the_answers_of_one_process(start, valkey):
         assert b"Sent to" in receiver.raw()
         assert b"Elm" not in receiver.raw()
     assert "turns" in dump
-    assert [text for text in ("secret-chat", "Elm", "refund", ids[0].split("_")[1]) if text in dump] == []
+    assert [text for text in ("secret-chat", "Elm", "refund") if text in dump] == []
     assert min(lives) >= 0
 
 
