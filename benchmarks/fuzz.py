@@ -1,4 +1,4 @@
-"""Fuzzes the filter's decoders and the trace readers with atheris, which is installed apart.
+"""Fuzzes the filter's decoders and parsers, and the trace readers with atheris, which is installed apart.
 
 python benchmarks/fuzz.py filter -max_total_time=120
 python benchmarks/fuzz.py readers -max_total_time=120
@@ -29,7 +29,13 @@ LITERAL = "SYNTHETIC_CARD_SENTINEL"
 CONTRACT = load(
     {
         "feature": "fuzz",
-        "redaction": {"content": "redacted", "literals": [LITERAL], "fields": ["address"]},
+        "redaction": {
+            "content": "redacted",
+            "literals": [LITERAL],
+            "fields": ["address", "*_name", "date_of_birth"],
+            "enable": ["ip", "br_cpf"],
+            "markers": "pseudonym",
+        },
         "rubric": {"once": {"retry": {"max": 0}}, "consent": {"approval": "pay"}, "small": {"budget": {"tokens": 9}}},
     }
 )
@@ -70,6 +76,12 @@ def seeds(target: str) -> list[bytes]:
         others = [
             "+1 415 555 0132 DE89370400440532013000 a@b.co ://u:p@h Basic dTpw",
             "<address>x</address> token is 1a",
+        ]
+        cases = (Path(__file__).parents[1] / "redaction/cases.jsonl").read_text().splitlines()
+        others += [json.loads(case)["text"] for case in cases]
+        others += [
+            "data:image/png;base64,iVBORw0KGg" + "A" * 70,
+            '"date_of_birth": "1984-03-09" 9 März 1984 ::1 10.0.0.1',
         ]
         return [text.encode(), base64.b64encode(text.encode()), *map(str.encode, others)]
     values = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "pay", "gen_ai.usage.input_tokens": 3}

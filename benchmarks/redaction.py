@@ -6,15 +6,18 @@ python benchmarks/redaction.py
 import base64
 import gzip
 import json
+import random
 import re
 import sys
 import time
+import timeit
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evaltrace.redaction import Filter, Policy
+from evaltrace.redaction import Filter, Memory, Policy
 from evaltrace.redaction._hits import merged
 
 ROOT = Path(__file__).parents[1]
@@ -100,6 +103,26 @@ SHAPES = {
     "key headers": repeated("-----BEGIN PRIVATE KEY-----"),
     "token starts": repeated("eyJ"),
     "markers": repeated("[REDACTED:email] ", tail="ada@example.com"),
+    "CSV rows": repeated("7,12 Elm Street\n", "id,address\n"),
+    "CSV headers": repeated("id,address,x\n\n"),
+    "one line of headings": repeated("address,", tail="x\n"),
+    "Markdown rows": repeated("| address | x |\n"),
+    "bars on one line": repeated("address | "),
+    "aligned columns": repeated("address  x1  "),
+    "aligned rows": repeated("a  b\n", "id  address\n"),
+    "rows in brackets": repeated("(id, address), "),
+    "SQL rows": repeated("(1, 'abc'), ", "INSERT INTO t (id, address) VALUES "),
+    "open tags": repeated('<a b="', '<input name="address" '),
+    "HTML cells": repeated("<td>address</td>"),
+    "tags in a cell": repeated("<b>", "<td>address</td><td>x"),
+    "YAML blocks": repeated("password:\n  type: string\n"),
+    "keys in code": repeated("password = f(password, "),
+    "commands": repeated("mysql -u x "),
+    "national numbers": repeated("020 7946 0958, "),
+    "IBAN starts": repeated("DE89 "),
+    "media starts": repeated("iVBORw0KGg "),
+    "small images": repeated("iVBORw0KGg" + "A" * 70 + " "),
+    "a designated date": repeated("1984 ", '"address": "1984-03-09" '),
     "JSON with card numbers": repeated("4111111111111111,", "[", "0]"),
 }
 
@@ -125,7 +148,36 @@ def growth() -> bool:
     return worst <= MAX_GROWTH
 
 
+def designated_values() -> bool:
+    """A run that shows one value in each of its spans."""
+    redactor = Filter(Policy(fields=["address"]))
+
+    def seconds(count: int) -> float:
+        memory, start = Memory(), time.thread_time()
+        for n in range(count):
+            redactor.value({"address": f"{n} Larkspur Row", "note": f"Parcel {n} left on Monday. " * 20}, memory)
+        return time.thread_time() - start
+
+    ratio = min(seconds(2000) for _ in range(3)) / min(seconds(200) for _ in range(5))
+    print(f"\nCost of 2,000 designated values against 200: {ratio:.1f}x")
+    return ratio <= MAX_GROWTH
+
+
+def media() -> None:
+    redactor, noise = Filter(), random.Random(0).randbytes(750_000)
+    prose = "The parcel left the warehouse on Monday. " * 25_000
+    texts = [prose, *(base64.b64encode(head + noise).decode() for head in (b"\x89PNG\r\n\x1a\n", b""))]
+    clean, image, other = (
+        min(timeit.repeat(partial(redactor.text, t), timer=time.thread_time, number=1)) for t in texts
+    )
+    print(
+        f"\nAgainst 1 MB of clean prose ({1 / clean:.0f} MB/s):"
+        f" an image {image / clean:.1f}x, other base64 {other / clean:.0f}x"
+    )
+
+
 if __name__ == "__main__":
     corpus()
     public_data()
-    sys.exit(0 if growth() else 1)
+    media()
+    sys.exit(0 if all([designated_values(), growth()]) else 1)

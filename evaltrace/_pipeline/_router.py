@@ -62,7 +62,13 @@ class Router:
         try:
             self.filter = Filter(strictest(contracts))
             on_drop = self.monitor.dropped
-            self.outbox = Outbox(destinations, holds_literal=self.filter.holds_literal, on_drop=on_drop, spool=spool)
+            self.outbox = Outbox(
+                destinations,
+                holds_literal=self.filter.holds_literal,
+                on_drop=on_drop,
+                spool=spool,
+                without_content=self.filter.without_content,
+            )
         except BaseException:
             self.monitor.close()
             raise

@@ -18,7 +18,7 @@ _OVERLAP = 16 << 10  # A secret up to this long is seen whole wherever a chunk e
 MAX_LISTED = 1000
 CONTENT = "content"  # Not a detector: a prompt, argument or result under `content: none`.
 _UNSEARCHED = ("too_large", "too_deep", "filter_error")
-_OTLP_VALUE = re.compile(rb'\{\s*"(?:string|bool|int|double|array|kvlist|bytes)Value":\s*("\[REDACTED:\w+\]")?')
+_OTLP_VALUE = re.compile(rb'\{\s*"(?:string|bool|int|double|array|kvlist|bytes)Value":\s*("\[REDACTED:[\w:/.+-]+\]")?')
 
 
 class SecretFinding(NamedTuple):
@@ -87,7 +87,7 @@ def in_bytes(chunks: Iterable[bytes], scanner: Scanner, *, read_as_spans: bool =
 
 
 def _markers(value: Any) -> Counter[str]:
-    return Counter(part.partition("]")[0] for part in str(value).split(MARKER)[1:])
+    return Counter(part.partition("]")[0].partition(":")[0] for part in str(value).split(MARKER)[1:])
 
 
 def _differences(raw: Any, clean: Any, path: str) -> Iterator[tuple[str, str]]:

@@ -91,7 +91,7 @@ class Verification:
 
         went_in = sum((Counter(report["seen"]) for report in reports), Counter[str]())
         names = ["literal"] if self._contract.redaction.literals else self._contract.redaction.detector_names
-        markers = sum(went_in[name] or receiver.raw().count(marker(name).encode()) for name in names)
+        markers = sum(went_in[name] or receiver.raw().count(marker(name)[:-1].encode()) for name in names)
         unguarded = sorted({name for report in reports for name in report["unguarded"]})
         if exit_code:
             self._doubts.append(f"the command exited with {exit_code}, so it may not have done all its work")

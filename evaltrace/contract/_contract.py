@@ -120,4 +120,6 @@ def load(source: ContractLike) -> Contract:
         raise ContractError("the contract is empty.", fix, document.file, 1)
     contract = document.validate(Contract, ContractError)
     contract._source = document
+    for name, detector in contract.redaction.detectors.items():
+        detector.place = contract.file, contract.line("redaction", "detectors", name)
     return contract

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from evaltrace._errors import InputError
 from evaltrace._records import Record, Resource, Scope, Span
 
 Signal = Literal["traces", "logs"]
@@ -70,6 +71,7 @@ class Destination(abc.ABC):
     needs_records = False
     # Names the backend's folder in a spool. None: it has no outages to wait out.
     spool_key: str | None = None
+    content: Literal["none"] | None = None  # None: as the contract says.
 
     @abc.abstractmethod
     def send(self, batch: Batch, timeout_seconds: float) -> Outcome:
@@ -84,6 +86,14 @@ class Destination(abc.ABC):
 
     def close(self, *, final: bool) -> None:  # noqa: B027
         """Gives up connections. `final`: the process is about to end."""
+
+
+def valid_content(content: object) -> None:
+    if content not in (None, "none"):
+        fix = 'Pass content="none", or leave it out and set `redaction.content` in the contract.'
+        raise InputError(
+            f'a destination can only be stricter than the contract, so its `content` cannot be "{content}".', fix
+        )
 
 
 def by_signal(records: Sequence[Record]) -> dict[Signal, list[Record]]:

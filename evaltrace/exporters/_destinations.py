@@ -32,7 +32,7 @@ def _given(item: object) -> list[Destination]:
     if isinstance(item, str) and "://" in item:
         item = Otlp(item)
     if isinstance(item, Otlp):
-        return [_otlp(endpoint(signal, item)) for signal in item.signals]
+        return [_held_to(item, _otlp(endpoint(signal, item))) for signal in item.signals]
     if isinstance(item, str) and not (item.endswith((*FILE_SUFFIXES, "/", os.sep)) or (item and Path(item).is_dir())):
         # "localhost:4318" must not become a folder of that name.
         fix = 'Write a URL with its scheme ("http://host:4318"), a file as "name.jsonl", or a folder as "name/".'
@@ -40,6 +40,13 @@ def _given(item: object) -> list[Destination]:
     if isinstance(item, str | os.PathLike):
         return [Files(item)]
     return [_stock(item)]
+
+
+def _held_to(given: Otlp, destination: Destination) -> Destination:
+    if given.content:
+        # What was spooled for this backend while it still took content must not be sent to it now.
+        destination.content, destination.spool_key = given.content, f"{destination.spool_key} without content"
+    return destination
 
 
 def _stock(exporter: object) -> Destination:

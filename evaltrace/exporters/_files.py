@@ -7,10 +7,11 @@ import secrets
 import stat
 import time
 from pathlib import Path
+from typing import Literal
 
 from evaltrace import _diagnostics
 from evaltrace._files import StrPath
-from evaltrace.exporters._base import Batch, Delivered, Destination, Outcome, Refused
+from evaltrace.exporters._base import Batch, Delivered, Destination, Outcome, Refused, valid_content
 from evaltrace.exporters._json import JSON
 
 FILE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz")
@@ -48,12 +49,17 @@ class Files(Destination):
     """Writes OTLP JSON lines.
 
     A `path` that ends in `.jsonl` or `.jsonl.gz` is appended to, without limit. Any other is a folder in which each
-    process writes files of its own; the oldest are deleted to keep it under `max_bytes`.
+    process writes files of its own; the oldest are deleted to keep it under `max_bytes`. With `content="none"` it
+    gets no prompts, arguments or results, whatever the contract says.
     """
 
     codec = JSON
 
-    def __init__(self, path: StrPath = ".evaltrace", *, max_bytes: int = 512 << 20) -> None:
+    def __init__(
+        self, path: StrPath = ".evaltrace", *, max_bytes: int = 512 << 20, content: Literal["none"] | None = None
+    ) -> None:
+        valid_content(content)
+        self.content = content
         self._path, self._max_bytes = Path(path).absolute(), max_bytes
         self._single = not self._path.is_dir() and (self._path.suffix in FILE_SUFFIXES or self._path.exists())
         self._current: Path | None = None

@@ -28,22 +28,30 @@ class Outbox:
         on_drop: Callable[[str, int], None],
         spool: Spool | StrPath | None = None,
         max_bytes: int = MAX_BYTES,
+        without_content: Callable[[Sequence[Record]], list[Record]] | None = None,
     ) -> None:
+        if without_content is None and any(one.content for one in destinations):
+            raise ValueError('a destination with content="none" needs `without_content`')
+        self._without_content = without_content if any(one.content for one in destinations) else None
         if spool is not None:
             spool = spool if isinstance(spool, Spool) else Spool(spool)
             spool.prepare()
         self._holds_literal = holds_literal
         self._serials = itertools.count(1)
         self._queues = [ExportQueue(one, holds_literal, on_drop, spool, max_bytes) for one in destinations]
-        self._routes: dict[tuple[Signal, Codec], list[ExportQueue]] = {}
+        self._routes: dict[tuple[Signal, Codec, bool], list[ExportQueue]] = {}
         for queue in self._queues:
             for signal in queue.destination.signals:
-                self._routes.setdefault((signal, queue.destination.codec), []).append(queue)
+                self._routes.setdefault((signal, queue.destination.codec, bool(queue.destination.content)), []).append(
+                    queue
+                )
 
     def submit(self, records: Sequence[Record]) -> None:
         """Encodes once per format, on the calling thread. Waits for no socket or disk, and never raises."""
-        found, serial = by_signal(records), next(self._serials)
-        for (signal, codec), queues in self._routes.items():
+        whole, serial = by_signal(records), next(self._serials)
+        bare = by_signal(self._without_content(records)) if self._without_content else {}
+        for (signal, codec, strict), queues in self._routes.items():
+            found = bare if strict else whole
             if signal not in found:
                 continue
             packer = Packer(codec, signal, serial, self._holds_literal)
@@ -77,7 +85,7 @@ class Outbox:
             queue.after_fork()
 
     def describe(self) -> list[str]:
-        return [queue.destination.describe() for queue in self._queues]
+        return [q.destination.describe() + (", without content" if q.destination.content else "") for q in self._queues]
 
     def room(self) -> int:
         """The bytes that the fullest queue can still take."""

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 from evaltrace import _diagnostics
 from evaltrace._errors import InputError, suggest
 from evaltrace._files import StrPath
-from evaltrace.exporters._base import SIGNALS, Signal
+from evaltrace.exporters._base import SIGNALS, Signal, valid_content
 
 PROTOCOLS = ("http/protobuf", "http/json", "grpc")
 _COMPRESSIONS = ("none", "gzip", "deflate")
@@ -31,8 +31,12 @@ class Otlp:
     certificate: StrPath | None = None
     client_certificate: StrPath | None = None
     client_key: StrPath | None = None
+    content: Literal["none"] | None = (
+        None  # "none": it gets no prompts, arguments or results, whatever the contract says.
+    )
 
     def __post_init__(self) -> None:
+        valid_content(self.content)
         # The URL is never quoted: it may hold a password.
         try:
             parts = urlsplit(self.url)

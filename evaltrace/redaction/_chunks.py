@@ -66,13 +66,14 @@ def _split_secrets(chunks: Sequence[str], walk: ValuePass) -> dict[int, str]:
     parts = [to_bytes(chunk) for chunk in chunks]
     starts = list(itertools.accumulate(map(len, parts), initial=0))
     pieces: defaultdict[int, list[Hit]] = defaultdict(list)
-    for hit in merged(walk.rules.scanner.scan(b"".join(parts), walk.recalled)):
+    whole = b"".join(parts)
+    for hit in walk.named(whole, merged(walk.rules.scanner.scan(whole, walk.recalled))):
         first, last = bisect.bisect_right(starts, hit.start) - 1, bisect.bisect_left(starts, hit.end) - 1
         if first < last:
             walk.mark(hit.detector)
             for index in range(first, last + 1):
                 start, end = max(hit.start - starts[index], 0), min(hit.end - starts[index], len(parts[index]))
-                pieces[index].append(Hit(start, end, hit.detector))
+                pieces[index].append(hit.moved(start, end))
     return {index: to_text(splice(parts[index], hits)) for index, hits in pieces.items()}
 
 

@@ -1,5 +1,6 @@
 """The filter: a policy, applied to text, data, spans and log records."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -78,6 +79,14 @@ class Filter:
     ) -> list[Record]:
         """Filters the records of one run. `memory` carries its designated values from one call to the next."""
         return self._apply(RecordPass, lambda walk: [walk.record(record) for record in records], memory, counts)
+
+    def without_content(self, records: Sequence[Record]) -> list[Record]:
+        """Records that have been filtered, as they would be under `content: none`."""
+        return self._stricter.records(records)
+
+    @functools.cached_property
+    def _stricter(self) -> "Filter":
+        return self if self.policy.content == "none" else Filter(self.policy.model_copy(update={"content": "none"}))
 
     def learn(self, values: Iterable[Any], memory: Memory) -> None:
         """Notes the designated values in content that will not pass through the filter, or not yet."""

@@ -16,17 +16,18 @@ class Hit(Struct, frozen=True, gc=False):
     end: int
     detector: str
     field_value: bytes | None = None  # As decoded, so that it can be recognised elsewhere.
+    detail: str = ""  # What its marker says after the detector's name.
 
     def moved(self, start: int, end: int) -> "Hit":
-        return Hit(start, end, self.detector, self.field_value)
+        return Hit(start, end, self.detector, self.field_value, self.detail)
 
 
 class OverLimit(Exception):
     """The value cannot be searched within our limits, so none of it may be kept. The argument names the marker."""
 
 
-def marker(detector: str) -> str:
-    return f"{MARKER}{detector}]"
+def marker(detector: str, detail: str = "") -> str:
+    return f"{MARKER}{detector}:{detail}]" if detail else f"{MARKER}{detector}]"
 
 
 def merged(hits: Iterable[Hit]) -> list[Hit]:
@@ -49,7 +50,8 @@ def splice(data: bytes, hits: list[Hit]) -> bytes:
     parts: list[bytes] = []
     position = 0
     for hit in hits:
-        parts += data[position : hit.start], _marker_bytes(hit.detector)
+        text = marker(hit.detector, hit.detail).encode() if hit.detail else _marker_bytes(hit.detector)
+        parts += data[position : hit.start], text
         position = hit.end
     parts.append(data[position:])
     return b"".join(parts)

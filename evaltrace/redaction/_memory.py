@@ -1,29 +1,45 @@
-"""The values of designated fields, kept for one run so that they are removed wherever else they appear."""
+"""The values of designated fields, kept so that they are removed wherever else they appear."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evaltrace._content import MARKER
+from evaltrace.redaction import _recall
 from evaltrace.redaction._decoding import Unescaped
-from evaltrace.redaction._hits import Hit, OverLimit, to_bytes
+from evaltrace.redaction._hits import Hit, OverLimit
 
 MAX_VALUES = 2000
 MAX_BYTES = 1 << 20
 MIN_LENGTH = 3
 _WHOLE_WORD_BELOW = 8  # "Main" must not take a bite out of "remaining".
+_MAX_WORK = 64  # Bytes compared for each byte given.
 
-_LEAF = re.compile(rb"""(?:"((?:[^"\\]++|\\.?)*+)"?|'((?:[^'\\]++|\\.?)*+)'?|(\d[\d.]*+))(\s*+:)?""", re.DOTALL)
-_CONTAINER = re.compile(rb"(?:[A-Z]\w{0,60})?\(|[\[{]")
+_MARKER = MARKER.lower().encode()
+# A letter or digit of a script that puts spaces between its words.
+_WORD_BEFORE = re.compile(rb"(?:[a-z0-9]|[\xc3-\xd6][\x80-\xbf])\Z")
+_WORD_AFTER = re.compile(rb"[a-z0-9]|[\xc3-\xd6]")
+_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe", "æ": "ae"})
+
+
+def _is_whole(data: bytes, start: int, end: int) -> bool:
+    if len(data[start : min(end, start + 40)].decode(errors="replace")) >= _WHOLE_WORD_BELOW or data[start] >= 0xE0:
+        return True
+    return not (_WORD_BEFORE.search(data, max(0, start - 2), start) or _WORD_AFTER.match(data, end))
 
 
 class Memory:
-    __slots__ = ("_blind", "_bytes", "_values")
+    __slots__ = ("_blind", "_bytes", "_dates", "_lengths", "_needles", "_spellings", "_values")
 
     def __init__(self) -> None:
-        self._values: dict[bytes, str] = {}
+        self._values: list[tuple[bytes, str]] = []
         self._bytes = 0
         self._blind = False
+        self._spellings: dict[bytes, str] = {}  # Folded, with their detectors.
+        self._dates: dict[_recall.Date, str] = {}
+        # For each needle, the lengths of the spellings that start with it. 0: it is the year of a date.
+        self._lengths: dict[bytes, tuple[int, ...]] = {}
+        self._needles = _recall.Needles()
 
     def __bool__(self) -> bool:
         return bool(self._values) or self._blind
@@ -31,26 +47,7 @@ class Memory:
     @property
     def size(self) -> int:
         """About how many bytes it holds."""
-        return 200 + self._bytes + 120 * len(self._values)
-
-    def absorb(self, other: "Memory") -> None:
-        """Takes on another's values, if there is room to spare."""
-        if len(self._values) + len(other._values) <= MAX_VALUES // 2 and self._bytes + other._bytes <= MAX_BYTES // 2:
-            for value, detector in other._values.copy().items():
-                self.add(value, detector)
-
-    def values(self) -> list[tuple[bytes, str]]:
-        """What was learnt, each once and in order, with its detector."""
-        return list(self._values.copy().items())
-
-    def add(self, value: bytes, detector: str) -> None:
-        """Takes one value as it is, such as one that `values` gave."""
-        value = value.strip().lower()
-        if len(value) < MIN_LENGTH or value in self._values or value.startswith(MARKER.lower().encode()):
-            return
-        if not self.over_limit:
-            self._values[value] = detector
-            self._bytes += len(value)
+        return 500 + 2 * self._bytes + 150 * (len(self._values) + len(self._lengths))
 
     @property
     def full(self) -> bool:
@@ -65,35 +62,73 @@ class Memory:
     def over_limit(self) -> bool:
         return len(self._values) > MAX_VALUES or self._bytes > MAX_BYTES
 
+    def values(self) -> list[tuple[bytes, str]]:
+        """What was learnt, each once and in order, with its detector."""
+        return self._values.copy()
+
+    def absorb(self, other: "Memory") -> None:
+        """Takes on another's values, if there is room to spare."""
+        if len(self._values) + len(other._values) <= MAX_VALUES // 2 and self._bytes + other._bytes <= MAX_BYTES // 2:
+            for value, detector in other.values():
+                self.add(value, detector)
+
+    def add(self, value: bytes, detector: str) -> None:
+        """Takes one value as it is, such as one that `values` gave."""
+        spelling = _recall.folded(value).strip()
+        if len(spelling) < MIN_LENGTH or spelling in self._spellings or spelling.startswith(_MARKER) or self.over_limit:
+            return
+        value = value.strip().lower()
+        text = value.decode(errors="surrogateescape").lower()
+        others = (
+            [Unescaped(value).data] if b"\\" in value or b"%" in value or b"&" in value or not text.isascii() else []
+        )
+        if not text.isascii():
+            others.append(text.translate(_UMLAUTS).encode(errors="surrogateescape"))
+        for one in (spelling, *(_recall.folded(other).strip() for other in others)):
+            if len(one) >= MIN_LENGTH:
+                self._spellings.setdefault(one, detector)
+                self._watch(one[: _recall.NEEDLE_LENGTH], len(one))
+        for date in _recall.readings(spelling):
+            self._dates.setdefault(date, detector)
+            for year in _recall.year_spellings(date):
+                self._watch(year, 0)
+        self._values.append((value, detector))
+        self._bytes += len(value)
+
+    def _watch(self, needle: bytes, length: int) -> None:
+        known = self._lengths.get(needle, ())
+        if length not in known:
+            self._lengths[needle] = (*known, length)
+        if not known:
+            self._needles.add(needle)
+
     def learn(self, value: Any, detector: str) -> None:
-        pending = [value]
-        while pending and not self.over_limit:
-            value = pending.pop()
-            if isinstance(value, dict | list | tuple):
-                pending.extend(value.values() if isinstance(value, dict) else value)
-            elif value is not None and not isinstance(value, bool):
-                self.learn_text(value if isinstance(value, bytes) else to_bytes(str(value)), detector)
+        self._add_all(_recall.leaves(value), detector)
 
     def learn_text(self, source: bytes, detector: str) -> None:
         """`source` is a value as it was written, and may be a mapping or a list of them."""
-        leaves = [source]
-        if _CONTAINER.match(source):
-            leaves += [a or b or c for a, b, c, colon in _LEAF.findall(source) if not colon]
+        self._add_all(_recall.leaves_in_text(source), detector)
+
+    def _add_all(self, leaves: Iterable[bytes], detector: str) -> None:
         for leaf in leaves:
+            if self.over_limit:
+                return
             self.add(leaf, detector)
-            self.add(Unescaped(leaf).data, detector)
 
     def find(self, data: bytes) -> Iterator[Hit]:
         if self.full:  # Values have gone unrecorded, and any text might hold one.
             raise OverLimit("too_large")
-        lowered = data.lower().replace(b"+", b" ")
-        for value, detector in self._values.copy().items():  # A logging thread may add to it meanwhile.
-            value = value.replace(b"+", b" ")
-            start = lowered.find(value)
-            while start >= 0:
-                end = start + len(value)
-                if len(value) >= _WHOLE_WORD_BELOW or not (
-                    data[start - 1 : start].isalnum() or data[end : end + 1].isalnum()
+        view = _recall.Folded(data)
+        text, budget = view.data, _MAX_WORK * len(data) + (1 << 16)
+        for start, needle in self._needles.find(text):
+            for length in self._lengths[needle]:
+                if (budget := budget - 8 - length // 64) < 0:  # Values and text both made of one repeated letter.
+                    raise OverLimit("too_large")
+                if not length:
+                    for first, last, date in _recall.dates_near(text, start):
+                        if date in self._dates:
+                            yield Hit(*view.origin(first, last), self._dates[date])
+                elif (detector := self._spellings.get(text[start : start + length])) and _is_whole(
+                    text, start, start + length
                 ):
-                    yield Hit(start, end, detector)
-                start = lowered.find(value, end)
+                    yield Hit(*view.origin(start, start + length), detector)

@@ -7,14 +7,19 @@ import re2
 from pydantic import AfterValidator, Field
 
 from evaltrace._schema import Invalid, Many, Model, Text
+from evaltrace.redaction._own import Function
 
 DetectorName = Literal[
     "card", "email", "phone", "iban", "ssn", "jwt", "credential", "url_password", "private_key", "api_key",
     "secret_field",
 ]  # fmt: skip
+OptionalName = Literal[
+    "ip", "br_cpf", "ca_sin", "cn_ric", "de_idnr", "es_dni", "fr_nir", "gb_nhs", "in_aadhaar", "in_pan",
+    "it_fiscal_code", "kr_rrn", "mx_curp", "nl_bsn", "pl_pesel", "se_personnummer", "us_itin", "za_id",
+]  # fmt: skip
 BUILT_IN: tuple[str, ...] = get_args(DetectorName)
 # Markers that are not a detector's: the policy's own lists, and the reasons for failing closed.
-OTHER_MARKERS = ("literal", "field", "truncated", "too_large", "too_deep", "filter_error")
+OTHER_MARKERS = ("literal", "field", "media", "truncated", "too_large", "too_deep", "filter_error")
 MIN_LITERAL_LENGTH = 4
 
 
@@ -53,7 +58,7 @@ def _valid_literal(literal: str) -> str:
 
 def _valid_name(name: str) -> str:
     if not (name.isascii() and name.replace("-", "_").isidentifier()):
-        raise Invalid("a pattern's name goes into markers and metrics.", "Use letters, digits and underscores.")
+        raise Invalid("a detector's name goes into markers and metrics.", "Use letters, digits and underscores.")
     return name
 
 
@@ -80,6 +85,12 @@ class Policy(Model):
     content_keys: Many[Text] = Field((), description="Your own attributes that hold content.")
     presidio: Many[Text] = Field((), description="Presidio entities to remove, such as PERSON and LOCATION.")
     presidio_model: Text = "en_core_web_lg"
+    enable: Many[OptionalName] = Field((), description="Detectors that are off by default.")
+    detectors: dict[Annotated[str, AfterValidator(_valid_name)], Function] = Field(
+        {}, description="Your own detectors, each as module:function."
+    )
+    markers: Literal["plain", "pseudonym"] = Field("plain", description="With pseudonyms, one value has one marker.")
+    media: Literal["drop", "keep"] = Field("drop", description="What becomes of images, sound, video and PDFs.")
 
     def keeping_content(self) -> "Policy":
         """For searching content rather than exporting it."""
@@ -93,4 +104,5 @@ class Policy(Model):
     def detector_names(self) -> tuple[str, ...]:
         """Every name that a marker can carry under this policy."""
         built_in = (name for name in BUILT_IN if name not in self.disable)
-        return tuple(dict.fromkeys([*built_in, *self.patterns, *map(str.lower, self.presidio), *OTHER_MARKERS]))
+        own = (*self.enable, *self.patterns, *self.detectors)
+        return tuple(dict.fromkeys([*built_in, *own, *map(str.lower, self.presidio), *OTHER_MARKERS]))

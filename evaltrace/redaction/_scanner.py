@@ -2,49 +2,35 @@
 
 import bisect
 import functools
+import itertools
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import re2
 
 from evaltrace._content import MARKER
-from evaltrace.redaction import _decoding
+from evaltrace.redaction import _decoding, _media, _own, _pseudonyms
 from evaltrace.redaction._decoding import Unescaped
-from evaltrace.redaction._detectors import DETECTORS, Detector
-from evaltrace.redaction._fields import Fields
 from evaltrace.redaction._hits import Hit, OverLimit, marker, merged, to_bytes, to_text
+from evaltrace.redaction._keyed import Fields
+from evaltrace.redaction._literals import literal_pattern
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._policy import BUILT_IN, Policy, compile_pattern, re2_options
+from evaltrace.redaction._shapes import DETECTORS, OPTIONAL_DETECTORS, Detector
 
 MAX_BYTES = 4 << 20
+MAX_BYTES_WITH_MEDIA = 64 << 20
 MAX_LAYERS = 10
 _REACH = 80
 _MAX_WORK = 24  # Bytes searched for each byte given, over all layers.
 
 Finder = Callable[[bytes], Iterable[Hit]]
 # The first places in the gate. RE2 reports its own failure as "no match", so one pattern always matches.
-_ALIVE, _ESCAPED, _BASE64, _FIRST_FINDER = range(4)
+_ALIVE, _ESCAPED, _BASE64, _MEDIA, _FIRST_FINDER = range(5)
 _NOTHING = [_ALIVE]
 _MARKER = MARKER.encode()
-
-
-def _spellings(literal: str) -> Iterator[bytes]:
-    for text in (literal, literal.lower(), literal.upper()):
-        for form in ("NFC", "NFD"):
-            data = to_bytes(unicodedata.normalize(form, text.strip()))
-            for _ in range(3):  # A literal that holds an escape changes as the text around it is decoded.
-                if len(data) >= 4:
-                    yield data
-                data = Unescaped(data).data
-
-
-def _literal_pattern(literals: Iterable[str]) -> bytes:
-    forms = {form for literal in literals for form in _spellings(literal)}
-    forms |= {to_bytes(literal).hex().encode() for literal in literals if len(literal) >= 8}
-    patterns = (rb"[\s+]+".join(map(re2.escape, form.split())) for form in sorted(forms, key=len, reverse=True))
-    return b"(?i)" + b"|".join(patterns)
+_STAND_IN = marker(_media.NAME).encode()
 
 
 class Scanner:
@@ -54,23 +40,28 @@ class Scanner:
         )
         self._allowed = frozenset(value.casefold() for value in policy.allow)
         self._allowed_patterns = [compile_pattern(pattern) for pattern in policy.allow_patterns]
-        markers = (re.escape(marker(name)).encode() for name in (*BUILT_IN, *policy.detector_names))
-        self._markers = re.compile(b"|".join(markers))
+        names = "|".join(map(re.escape, (*BUILT_IN, *policy.detector_names)))
+        markers = rf"{re.escape(MARKER)}(?:(?:{names})(?:{_pseudonyms.DETAIL})?|{_media.NAME}{_media.DETAIL})\]"
+        self.markers = re.compile(markers.encode())
+        self._drops_media = policy.media == "drop"
+        self._media = functools.cache(lambda: compile_pattern(_media.PATTERN, latin1=True))
+        self._functions = [(name, own.load()) for name, own in policy.detectors.items()]
 
         gated: list[tuple[bytes, Finder]] = []
         if policy.literals:
-            pattern = _literal_pattern(policy.literals)
+            pattern = literal_pattern(policy.literals)
             gated.append((pattern, functools.partial(_matches, "literal", compile_pattern(pattern, latin1=True))))
         first_field = _FIRST_FINDER + len(gated)
-        self._field_signs = {_ESCAPED, _BASE64, *range(first_field, first_field + len(self.fields.patterns))}
-        gated += [(gate, functools.partial(self.fields.find, name)) for name, gate in self.fields.patterns.items()]
+        self._field_signs = {_ESCAPED, _BASE64, *range(first_field, first_field + len(self.fields.finders))}
+        gated += [(gate, self._sparing_phones(find)) for gate, find in self.fields.finders]
         gated += [(d.gate.encode(), self._finder(d)) for d in DETECTORS if d.name not in policy.disable]
+        gated += [(d.gate.encode(), self._finder(d)) for d in OPTIONAL_DETECTORS if d.name in policy.enable]
         cores = [core for literal in policy.literals for core in _decoding.base64_cores(to_bytes(literal))]
         base64_gate = b"|".join([_decoding.BASE64_TEXT, *cores])
         self._base64 = compile_pattern(base64_gate, latin1=True)
         self._short_literals = any(len(literal) < 12 or not literal.isascii() for literal in policy.literals)
         self._finders = [finder for _, finder in gated]
-        self._gate = _gate([_decoding.ESCAPE, base64_gate, *(gate for gate, _ in gated)], latin1=True)
+        self._gate = _gate([_decoding.ESCAPE, base64_gate, _media.GATE, *(gate for gate, _ in gated)], latin1=True)
 
         # The policy's patterns mean characters, not bytes, so they cannot share the automaton.
         self._own = [(name, compile_pattern(to_bytes(pattern))) for name, pattern in policy.patterns.items()]
@@ -83,6 +74,12 @@ class Scanner:
         if not (self._allowed or self._allowed_patterns):
             return hits
         return (hit for hit in hits if not self.allows(to_text(data[hit.start : hit.end])))
+
+    def _sparing_phones(self, find: Finder) -> Finder:
+        """`allow` spares no field, but a column of phone numbers is the phone detector's."""
+        return lambda data: (
+            hit for hit in find(data) if hit.detector != "phone" or not self.allows(to_text(data[hit.start : hit.end]))
+        )
 
     def _finder(self, detector: Detector) -> Finder:
         compiled = functools.cache(lambda: compile_pattern(detector.pattern.encode(), latin1=True))
@@ -99,15 +96,22 @@ class Scanner:
 
     def scan(self, data: bytes, memory: Memory | None = None) -> list[Hit]:
         """Every hit, in no order. Raises OverLimit where an answer would take too long."""
+        if len(data) > MAX_BYTES_WITH_MEDIA:
+            raise OverLimit("too_large")
+        # The gate is slow on random bytes, so a long payload is taken out first.
+        if len(data) > _media.LONG and _media.may_be_in(data) and (payloads := list(self._payloads(data))):
+            return self._around(payloads, data, memory, 0, [_MAX_WORK * min(len(data), MAX_BYTES)])
         if len(data) > MAX_BYTES:
             raise OverLimit("too_large")
         signs = self._gate(data)
-        if signs == _NOTHING and not memory and not self._own_gate:
+        if signs == _NOTHING and not (memory or self._own_gate or self._functions):
             return []
         return self._scan(data, memory, 0, [_MAX_WORK * len(data) + 4096], signs)
 
     def may_hold_fields(self, text: str) -> bool:
         """A quick no, for content that is read only to learn its designated values."""
+        if len(text) > _media.LONG and _media.may_be_in(to_bytes(text)):
+            return True
         return not self._field_signs.isdisjoint(self._gate(to_bytes(text)) or self._field_signs)
 
     def _scan(
@@ -116,14 +120,12 @@ class Scanner:
         budget[0] -= len(data)
         if layer > MAX_LAYERS or budget[0] < 0:
             raise OverLimit("too_deep")
+        if len(data) > MAX_BYTES:
+            raise OverLimit("too_large")
         signs = _checked(signs or self._gate(data))
-        hits: list[Hit] = []
-        for sign in signs:
-            if sign >= _FIRST_FINDER:
-                hits += self._finders[sign - _FIRST_FINDER](data)
-        if self._own_gate:
-            for sign in _checked(self._own_gate(data)):
-                hits += self._unless_allowed(data, _matches(*self._own[sign - 1], data))
+        if _MEDIA in signs and (payloads := list(self._payloads(data))):
+            return self._around(payloads, data, memory, layer, budget)
+        hits = self._plain(data, signs)
         if memory:
             hits += memory.find(data)
         if _BASE64 in signs:
@@ -132,6 +134,37 @@ class Scanner:
             hits = _with_decoded(data, hits, view, self._scan(view.data, memory, layer + 1, budget))
         if hits and _MARKER in data:
             hits = self._outside_markers(data, hits)
+        return hits
+
+    def _payloads(self, data: bytes) -> Iterator[Hit]:
+        # An SVG file is text, so one that is kept is searched.
+        return (hit for hit in _media.in_text(self._media(), data) if self._drops_media or "/svg" not in hit.detail)
+
+    def _around(
+        self, payloads: list[Hit], data: bytes, memory: Memory | None, layer: int, budget: list[int]
+    ) -> list[Hit]:
+        """Searches the text as it would be with a marker for each payload."""
+        parts = [
+            data[a:b]
+            for a, b in zip([0, *(p.end for p in payloads)], [*(p.start for p in payloads), None], strict=True)
+        ]
+        ends = list(itertools.accumulate(len(part) + len(_STAND_IN) for part in parts[:-1]))
+        shifts = [0, *(payload.end - end for payload, end in zip(payloads, ends, strict=True))]
+        hits = self._scan(_STAND_IN.join(parts), memory, layer + 1, budget)
+        hits = [hit.moved(*(at + shifts[bisect.bisect_right(ends, at)] for at in (hit.start, hit.end))) for hit in hits]
+        return hits + payloads if self._drops_media else hits
+
+    def _plain(self, data: bytes, signs: list[int]) -> list[Hit]:
+        """The hits in the bytes as they stand."""
+        hits: list[Hit] = []
+        for sign in signs:
+            if sign >= _FIRST_FINDER:
+                hits += self._finders[sign - _FIRST_FINDER](data)
+        if self._own_gate:
+            for sign in _checked(self._own_gate(data)):
+                hits += self._unless_allowed(data, _matches(*self._own[sign - 1], data))
+        for name, function in self._functions:
+            hits += self._unless_allowed(data, _own.hits(name, function, data))
         return hits
 
     def _in_base64(self, data: bytes, memory: Memory | None, layer: int, budget: list[int]) -> Iterator[Hit]:
@@ -144,7 +177,7 @@ class Scanner:
 
     def _outside_markers(self, data: bytes, hits: list[Hit]) -> list[Hit]:
         """Filtering twice changes nothing, so that a second hop, or a scan of our output, finds it clean."""
-        markers = [match.span() for match in self._markers.finditer(data)]
+        markers = [match.span() for match in self.markers.finditer(data)]
         return [
             hit
             for hit in hits

@@ -3,29 +3,31 @@
 import datetime
 import decimal
 import itertools
+import operator
 import pathlib
 import re
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from evaltrace import _diagnostics
+from evaltrace.redaction import _media, _pseudonyms
 from evaltrace.redaction._hits import Hit, OverLimit, marker, merged, splice, to_text
+from evaltrace.redaction._keyed import header_of
 from evaltrace.redaction._memory import Memory
-from evaltrace.redaction._policy import Policy
-from evaltrace.redaction._scanner import Scanner
+from evaltrace.redaction._recall import is_bare_schema
+from evaltrace.redaction._rules import CACHED_LENGTH, Rules, remember
 
 MAX_DEPTH = 64
-_CACHED_LENGTH, _CACHED_ITEMS = 200, 8192
-_MIN_TAIL = 40  # Longer than a card, an IBAN or the unrecognisable start of a key.
 _TOKEN_END = re.compile(r"""[\s"',](?=[^\s"',]*+\Z)""")
 _JSON_START = re.compile(rb'\s*[{\["]')
-_IN_STRINGS = frozenset(("email", "phone", "iban", "ssn", "jwt", "api_key", "credential"))
+_IN_STRINGS = frozenset(("email", "phone", "iban", "ssn", "jwt", "api_key", "credential", "media"))
 _SELF_PRINTING = (uuid.UUID, datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, pathlib.PurePath)
 _NAME_KEYS = ("name", "key", "Name", "Key")
-_A_MARKER = re.compile(r"\[REDACTED:[a-z_]{1,20}\]")
+_HEADER_KEYS, _ROW_KEYS = ("columns", "headers", "header", "fields"), ("rows", "data", "values", "records", "results")
+_A_MARKER = re.compile(rf"\[REDACTED:[a-z_]{{1,20}}(?:{_pseudonyms.DETAIL}|{_media.DETAIL})?\]")
 _parse, _encode = msgspec.json.decode, msgspec.json.encode
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -34,30 +36,6 @@ class Cut(str):
     """Text that a length limit cut before we saw it, so that it may end in half a secret."""
 
     __slots__ = ()
-
-
-class Rules:
-    """A policy, compiled, with what has been worked out under it so far. Safe to share between threads."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.scanner = Scanner(policy)
-        self.clean: set[str] = set()  # Short strings with nothing to remove: most names and keys recur.
-        self.keys: dict[str, str | None] = {}
-        self.tail = max([_MIN_TAIL, *map(len, policy.literals)])
-        self.spanning = {"literal", *policy.patterns}
-        self.entities: Callable[[str], Iterable[Hit]] | None = None
-        if policy.presidio:
-            from evaltrace.redaction._presidio import entity_finder
-
-            self.entities = entity_finder(policy, self.scanner.allows)
-
-
-def remember(cache: Any, key: str) -> bool:
-    """Whether `key` may go into a bounded cache, which is emptied when full."""
-    if len(cache) >= _CACHED_ITEMS:
-        cache.clear()
-    return len(key) <= _CACHED_LENGTH
 
 
 def _is_json(data: bytes) -> bool:
@@ -81,9 +59,12 @@ class ValuePass:
         self.counts: dict[str, int] = {}
         self.lost = False  # Content was replaced without being searched.
 
-    def mark(self, detector: str) -> str:
+    def mark(self, detector: str, detail: str = "") -> str:
         self.counts[detector] = self.counts.get(detector, 0) + 1
-        return marker(detector)
+        return marker(detector, detail)
+
+    def named(self, data: bytes, hits: list[Hit]) -> list[Hit]:
+        return _pseudonyms.named(data, hits) if self.rules.pseudonyms else hits
 
     def failed(self, error: Exception) -> str:
         """The marker for a value that could not be searched."""
@@ -96,7 +77,7 @@ class ValuePass:
 
     def text(self, text: str, depth: int = 0, *, name: bool = False) -> str:
         """`name`: the text is a key or an identifier, where a language model would only see false names."""
-        if len(text) <= _CACHED_LENGTH and text in self.clean:
+        if len(text) <= CACHED_LENGTH and text in self.clean:
             return text
         try:
             data = text.encode("utf-8", "surrogatepass")
@@ -116,11 +97,11 @@ class ValuePass:
         return text
 
     def _without(self, text: str, data: bytes, hits: list[Hit], depth: int) -> str:
-        joined = merged(hits)
+        joined = self.named(data, merged(hits))
         result = splice(data, joined)
         # Replacing a number or an object in place would break the JSON, or JSON inside one of its strings.
         risky = [hit for hit in hits if hit.detector not in _IN_STRINGS or data[hit.start : hit.end].isdigit()]
-        if risky and _JSON_START.match(data) and (b'\\"' in data or not _is_json(result)) and _is_json(data):
+        if risky and _JSON_START.match(data) and (b"\\" in data or not _is_json(result)) and _is_json(data):
             return self._by_structure(text, data, depth)
         self._note(hits, joined)
         return to_text(result)
@@ -142,12 +123,14 @@ class ValuePass:
         data = _encode(walked)
         across = [hit for hit in self.rules.scanner.scan(data) if hit.detector in self.rules.spanning]
         self._note([], across)
-        return to_text(splice(data, merged(across)))
+        return to_text(splice(data, self.named(data, merged(across))))
 
     def binary(self, data: bytes) -> bytes:
         try:
+            if media := _media.in_bytes(data):
+                return self.mark(media.detector, media.detail).encode() if self.rules.policy.media == "drop" else data
             hits = self.rules.scanner.scan(data, self.recalled)
-            joined = merged(hits)
+            joined = self.named(data, merged(hits))
             self._note(hits, joined)
             return splice(data, joined) if hits else data
         except Exception as error:
@@ -183,7 +166,10 @@ class ValuePass:
         if depth > MAX_DEPTH:
             raise OverLimit("too_deep")
         if isinstance(value, list | tuple):
-            items = [self._item(item, depth + 1, flag) for flag, item in itertools.pairwise((None, *value))]
+            if len(value) > 1 and (columns := header_of(self.rules.scanner.fields, value[0])):
+                items = self._rows(value[:1], {}, depth + 1) + self._rows(value[1:], columns, depth + 1)
+            else:
+                items = [self._item(item, depth + 1, flag) for flag, item in itertools.pairwise((None, *value))]
             if all(new is old for new, old in zip(items, value, strict=True)):
                 return value
             return items if isinstance(value, list) else tuple(items)
@@ -197,6 +183,17 @@ class ValuePass:
             return value if (clean := self.text(text := str(value), depth)) is text else clean
         # Whatever prints this later would show its text, so the text is what is kept.
         return self.text(str.__str__(value) if isinstance(value, str) else repr(value), depth)
+
+    def _rows(self, rows: Any, columns: dict[int, str], depth: int) -> list[Any]:
+        """A table's rows, where each cell is an entry under its column's heading."""
+        result = []
+        for row in rows:
+            if type(row) not in (list, tuple):
+                result.append(self.value(row, depth))
+                continue
+            cells = [self.entry(columns.get(index, ""), cell, depth + 1) for index, cell in enumerate(row)]
+            result.append(row if all(map(operator.is_, cells, row)) else type(row)(cells))
+        return result
 
     def _item(self, item: Any, depth: int, previous: Any) -> Any:
         """In a list, a pair is an entry, as it is among headers. So is what follows a flag, as in a command."""
@@ -214,10 +211,19 @@ class ValuePass:
             new_key = self.text(key, name=True) if type(key) is str else self.value(key, depth + 1)
             # {"name": "password", "value": ...} is an entry too.
             name = next(filter(None, map(mapping.get, _NAME_KEYS)), key) if key in ("value", "Value") else key
-            new_value = self.entry(name, value, depth + 1) if isinstance(name, str) else self.value(value, depth + 1)
+            if key in _ROW_KEYS and type(value) is list and (columns := self._columns(mapping)):
+                rows = self._rows(value, columns, depth + 1)
+                new_value = value if all(map(operator.is_, rows, value)) else rows
+            else:
+                new_value = (
+                    self.entry(name, value, depth + 1) if isinstance(name, str) else self.value(value, depth + 1)
+                )
             changed = changed or new_key is not key or new_value is not value
             result[unique(new_key, result)] = new_value
         return result if changed else mapping
+
+    def _columns(self, table: Mapping[Any, Any]) -> dict[int, str]:
+        return header_of(self.rules.scanner.fields, next(filter(None, map(table.get, _HEADER_KEYS)), None), headed=True)
 
     def entry(self, key: str, value: Any, depth: int) -> Any:
         keys = self.rules.keys
@@ -231,11 +237,13 @@ class ValuePass:
         if isinstance(value, str) and _A_MARKER.fullmatch(value):
             return self.value(value, depth)
         scanner = self.rules.scanner
+        if is_bare_schema(value):
+            return self.value(value, depth)
         if not scanner.fields.applies(detector, key, value) or (detector == "phone" and scanner.allows(str(value))):
             return self.value(value, depth)
         if self.recalled is None and detector != "phone":
             self.memory.learn(value, detector)
-        return self.mark(detector)
+        return self.mark(detector, _pseudonyms.of_value(detector, value) if self.rules.pseudonyms else "")
 
 
 def unique(key: Any, taken: Mapping[Any, Any]) -> Any:

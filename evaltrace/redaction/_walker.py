@@ -17,7 +17,8 @@ from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, S
 from evaltrace.redaction import _chunks
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._policy import Policy
-from evaltrace.redaction._values import Rules, ValuePass, remember, unique
+from evaltrace.redaction._rules import Rules, remember
+from evaltrace.redaction._values import ValuePass, unique
 
 _R = TypeVar("_R", bound=msgspec.Struct)
 
@@ -56,6 +57,10 @@ _CONVENTIONS = (
     "gen_ai.", "evaltrace.", "openinference.", "llm.", "tool.", "service.", "telemetry.", "otel.", "exception.",
     "error.", "server.", "network.", "session.id",
 )  # fmt: skip
+_DEFINITIONS = (
+    "gen_ai.tool.definitions", "gen_ai.tool.description", "gen_ai.tool.json_schema", "llm.tools.",
+    "llm.request.functions.", "tool.description", "tool.json_schema", "ai.prompt.tools", "model_request_parameters",
+)  # fmt: skip
 _LABELS = (_names.SLICE_PREFIX, _names.BUNDLE_PREFIX, _names.SCORE_PREFIX, _names.SIGNAL_PREFIX)
 
 
@@ -68,6 +73,7 @@ class RecordRules(Rules):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self.attribute_keys: dict[str, tuple[_Key, str | None]] = {}
+        self.definitions: set[str] = set()  # Keys that hold a tool's definition.
         self.settled: set[tuple[str, str]] = set()  # Structural attributes that are clean in any run.
         self.shared: dict[Resource | Scope, Resource | Scope] = {}
 
@@ -108,6 +114,7 @@ class RecordPass(ValuePass):
         self._fixed = ValuePass(rules, memory, recall=False)
         self._fixed.counts = self.counts
         self._keep = True
+        self._in_definition = False
         self._all_content = False
 
     def record(self, record: Record) -> Record:
@@ -185,9 +192,13 @@ class RecordPass(ValuePass):
         known = self.rules.attribute_keys
         if (entry := known.get(key)) is None:
             entry = self.rules.describe(key)
+            if key.startswith(_DEFINITIONS) and remember(self.rules.definitions, key):
+                self.rules.definitions.add(key)
             if remember(known, key):
                 known[key] = entry
         kind, detector = entry
+        if key in self.rules.definitions and not self._in_definition:
+            return self._definition(key, value)
         if not self._keep and self._is_content(kind, key, value):
             self._drop({key: value} if detector else value)
             return _DROPPED
@@ -203,6 +214,14 @@ class RecordPass(ValuePass):
         if new is value and key in self.rules.clean and remember(self.rules.settled, value):
             self.rules.settled.add((key, value))
         return new
+
+    def _definition(self, key: str, value: Any) -> Any:
+        """A tool's definition is filtered as any text is, but its examples and descriptions are no one's values."""
+        memory, self.memory, self._in_definition = self.memory, Memory(), True
+        try:
+            return self._attribute(key, value)
+        finally:
+            self.memory, self._in_definition = memory, False
 
     def _attribute_key(self, key: str) -> str:
         fixed = key in _STRUCTURAL or (key.startswith(_CONVENTIONS) and not key.startswith(_LABELS))

@@ -17,8 +17,8 @@ from support import ROOT
 from evaltrace import ContractError
 from evaltrace.contract import load
 from evaltrace.redaction import Filter, Policy, _decoding, _scanner
-from evaltrace.redaction._detectors import DETECTORS
-from evaltrace.redaction._policy import DetectorName
+from evaltrace.redaction._policy import DetectorName, OptionalName
+from evaltrace.redaction._shapes import DETECTORS, OPTIONAL_DETECTORS
 from evaltrace.run import RunRef
 
 POLICY = Policy(literals=[LITERAL, "Zoë Ångström"], fields=["address", "card_number"], patterns={"member": r"M-\d{8}"})
@@ -265,3 +265,4 @@ def test_where_the_decoders_blocks_end_changes_nothing(before, after):
 def test_a_contract_can_name_every_detector_and_no_other():
     # `secret_field` goes by a field's name, so it has no pattern among the others.
     assert set(get_args(DetectorName)) == {detector.name for detector in DETECTORS} | {"secret_field"}
+    assert set(get_args(OptionalName)) == {detector.name for detector in OPTIONAL_DETECTORS}

@@ -2,26 +2,11 @@
 
 import base64
 import re
-from collections.abc import Callable
-from typing import NamedTuple
 
-from evaltrace.redaction import _numbers
-from evaltrace.redaction._numbers import Bounds
-
-
-def _as_matched(_data: bytes, start: int, end: int) -> Bounds:
-    yield start, end
-
-
-class Detector(NamedTuple):
-    name: str
-    # Matches wherever `pattern` might. All the gates run as one automaton, which short gates keep small.
-    gate: str
-    # If it has a group, the group is the secret and the rest is context.
-    pattern: str
-    check: Callable[[bytes, int, int], Bounds] = _as_matched
-    anchor: bytes = b""  # A rare byte that every match holds.
-
+from evaltrace.redaction._shapes import _numbers
+from evaltrace.redaction._shapes._commands import COMMANDS
+from evaltrace.redaction._shapes._detector import Bounds, Detector
+from evaltrace.redaction._shapes._phones import PHONES
 
 _FILE_ENDINGS = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".js", b".css", b".service")
 _URL_USER = re.compile(rb'://[^\s:/@"]*:([^\s/"<>]*)\Z')
@@ -76,22 +61,20 @@ def _api_keys(data: bytes, start: int, end: int) -> Bounds:
 
 _GAP = r"[ \r\n\t.+_/-]{1,3}"
 # Not a fraction, nor a timestamp, which starts with 1 or 20.
-_PLAIN_CARD = r"(?:^\.?|[^\d.]|\D\.)(?:[3-6]\d{12}|2[2-7]\d{14})"
+_PLAIN_CARD = r"(?:^\.?|[^\d.]|\D\.)(?:[3-6]\d{12}|(?:2[2-7]|81|97)\d{14})"
 _GROUPED_CARD = rf"\d{{4}}{_GAP}(?:\d{{4}}{_GAP}\d{{4}}{_GAP}\d|\d{{6}}{_GAP}\d{{4}})|\d{{8}}{_GAP}\d{{8}}"
 _SPELT_CARD = r"(?:\d[ -]){14,}\d"
 _LETTER = r"(?:[A-Za-z0-9]|[\xc3-\xd3][\x80-\xbf])"  # Latin, Greek and Cyrillic
 _DOMAIN = rf"@(?:{_LETTER}(?:{_LETTER}|-)*\.)+(?:[A-Za-z]|[\xc3-\xd3][\x80-\xbf]){{2,}}"
-_IBAN = rf"(?i:{'|'.join(_numbers.IBAN_LENGTHS)})\d\d[ +-]?[A-Za-z0-9]{{4}}[ +-]?[A-Za-z0-9]\d"
-_AMERICAN_PHONE = r"(?:\([2-9]\d\d\)[ +]?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}"
-_NATIONAL_PHONE = r"(?:\b0[1-9]\d{1,3}|\(0[1-9]\d{1,3}\)) \d{3,4} ?\d{3,4}|\b0[1-9](?: \d\d){4}"
-_CALLED_PHONE = (
-    r"(?:(?:^|[^A-Za-z])(?i:(?:tele|cell)?phone|mobile|tel|fax|cell)|[a-z]Phone)"
-    r"(?i:(?:[ _]?n(?:umber|o))?(?: is|\.)?)[\"':= ]{1,5}"
+_NAMED_CARD = rf"(?i:{_numbers.CARD_WORDS})[^\d\n]{{0,24}}"
+# Counting from every two letters and two digits would make the automaton slow on base64.
+_IBAN = (
+    r"(?:^|[^A-Za-z0-9+/])(?:[A-Z][A-Za-z]|[g-z][a-z]|[a-z][g-z])\d\d(?:[ +-]?[A-Za-z0-9]{4}){2}[ +-]?[A-Za-z0-9]{3}"
+    r"|(?:^|[^A-Za-z0-9+/-])[a-f]{2}\d\d ?\d{4} ?\d{3}"  # Not a piece of a UUID.
+    r"|[A-Z]{2}\d\d[ +-]?(?:\d{4}|[A-Z]{4}[ +-]?(?:\d\d|[A-Z]{3}))"
 )
-_NOT_AMERICAN = r"(?:[01]\d\d|\d{4}|\d{3}[ -](?:\d{4}|\d\d?[ -]|\d{3}[ -]\d{1,3}(?:\D|$)|\d{3}[ -]\d{5}))"
-_CALLED_SSN = r"(?i:\bssn|social security(?: number)?)(?: is)?[#: ]{1,3}"
+_CALLED_SSN = r"(?i:\bssn|social security(?: number| no\.?)?)(?: is| was)?[#:*_` ]{1,6}"
 _SIGNED_URL = r"[?&](?i:sig|(?:x-amz-|x-goog-)?signature|key)="
-_CURL_USER = r"curl [^\n]*?(?:-u|--user) ['\"]?[\w.@-]+:"
 _PEM = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 _KEY_PREFIXES = (
     r"sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|AIza|ya29\.|GOCSPX-|gsk_|xai-"
@@ -104,20 +87,21 @@ DETECTORS = (
         "card", f"{_PLAIN_CARD}|{_GROUPED_CARD}", rf"\d*(?:\d{{13}}|{_GROUPED_CARD})\d*(?:{_GAP}\d+)*", _numbers.cards
     ),
     Detector("card", _SPELT_CARD, _SPELT_CARD, _numbers.spelt_cards),
-    Detector("email", _DOMAIN, rf"(?:\b[OoDd]')?{_LETTER}(?:{_LETTER}|[._+-](?:[OoDd]')?)*{_DOMAIN}", _emails, b"@"),
-    Detector("phone", r"\+[1-9][\d ().-]{8}", r"\+[1-9](?:[ ().-]{0,3}\d){8,}", _numbers.phones),
-    Detector("phone", _AMERICAN_PHONE, rf"(?:\b1[ .-])?{_AMERICAN_PHONE}", _numbers.phones),
-    Detector("phone", _NATIONAL_PHONE, _NATIONAL_PHONE, _numbers.phones),
     Detector(
-        "phone", rf"{_CALLED_PHONE}{_NOT_AMERICAN}", rf"{_CALLED_PHONE}(\d{{3}}(?:[ -]?\d){{4,}})", _numbers.phones
+        "card",
+        rf"(?i:{_numbers.CARD_WORDS})[A-Za-z #:=\"'?.*_]*\d{{4}}[ -]?\d{{4}}[ -]?\d{{4}}",
+        rf"{_NAMED_CARD}(\d{{12,}}|\d{{4}}(?:[ -]\d{{4}}){{2}}(?:[ -]?\d{{1,4}}){{0,2}})",
+        _numbers.named_cards,
     ),
-    Detector("iban", _IBAN, _IBAN, _numbers.ibans),
+    Detector("email", _DOMAIN, rf"(?:\b[OoDd]')?{_LETTER}(?:{_LETTER}|[._+-](?:[OoDd]')?)*{_DOMAIN}", _emails, b"@"),
+    *PHONES,
+    Detector("iban", _IBAN, r"(?:[A-Z]{2}|[A-Za-z][a-z])\d\d", _numbers.ibans),
     Detector("ssn", r"\d{3}-\d\d-\d{4}", r"\d{3}-\d\d-\d{4}", _numbers.ssns),
-    Detector("ssn", rf"{_CALLED_SSN}\d", rf"{_CALLED_SSN}(\d{{3}} ?\d\d ?\d{{4}})", _numbers.ssns),
+    Detector("ssn", rf"{_CALLED_SSN}\d", rf"{_CALLED_SSN}(\d{{3}}[ .]?\d\d[ .]?\d{{4}})", _numbers.ssns),
     Detector("jwt", r"eyJ[\w-]+\.", r"eyJ[\w-]{8,}\.[\w-]*(?:\.[\w-]+|\.\B){1,3}|eyJ[\w-]{8,}\.eyJ[\w-]*"),
     Detector("credential", r"(?i)bearer[ +]", r"(?i:bearer)[ +]+([\w.~+/-]{8,}=*)", _bearer_tokens),
     Detector("credential", r"(?i)basic +[a-z0-9+/]{6}", r"(?i:basic) +([A-Za-z0-9+/]{6,}=*)", _basic_credentials),
-    Detector("credential", _CURL_USER, rf"{_CURL_USER}([^\s'\"]+)"),
+    *COMMANDS,
     Detector("url_password", r"://[^\s:/@]*:\S+@", r'://[^\s:/@"]*:([^\s/"<>]+|[^\s@"<>:]+)@', _url_passwords),
     # With no end line, as in a value that was cut short, everything that could be the key's body goes.
     Detector("private_key", _PEM, rf"{_PEM}(?:[A-Za-z0-9+/=\s\\:,.]|-[A-Za-z0-9])*(?:-----END [A-Z0-9 ]+-----)?"),
