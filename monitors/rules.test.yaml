@@ -1066,6 +1066,41 @@ tests:
       - expr: count(ALERTS{alertname="EvaltraceStoreAway", alertstate="firing"})
         eval_time: 90m
         exp_samples: []
+  - name: SplitConversations fires
+    interval: 75s
+    input_series:
+      - series: evaltrace_outcomes_total{feature="shopflow_support", instance="a", variant="baseline", event="several_turns"}
+        values: 0+1x72
+      - series: evaltrace_outcomes_total{feature="shopflow_support", instance="b", variant="baseline", event="several_turns"}
+        values: 0+1x72
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceSplitConversations", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - labels: '{}'
+            value: 1
+  - name: SplitConversations is quiet on one instance
+    interval: 75s
+    input_series:
+      - series: evaltrace_outcomes_total{feature="shopflow_support", instance="a", variant="baseline", event="several_turns"}
+        values: 0+1x72
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceSplitConversations", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: []
+  - name: SplitConversations is quiet on a fleet with a store
+    interval: 75s
+    input_series:
+      - series: evaltrace_outcomes_total{feature="shopflow_support", instance="a", variant="baseline", event="several_turns"}
+        values: 0+1x72
+      - series: evaltrace_outcomes_total{feature="shopflow_support", instance="b", variant="baseline", event="several_turns"}
+        values: 0+1x72
+      - series: evaltrace_store_up{feature="shopflow_support"}
+        values: 1+0x72
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="EvaltraceSplitConversations", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: []
   - name: UnenforcedTools fires
     interval: 75s
     input_series:

@@ -784,8 +784,8 @@ groups:
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceDroppedSpans
         expr: |-
-          round(sum by (feature, variant, reason) (increase(evaltrace_dropped_total{feature="shopflow_support", reason=~"queue_full|memory|rejected|too_large|unreachable|shutdown|disk|exporter_error|internal_error|late"}[30m]))) > 0
-          and sum by (feature, variant, reason) (increase(evaltrace_dropped_total{feature="shopflow_support", reason=~"queue_full|memory|rejected|too_large|unreachable|shutdown|disk|exporter_error|internal_error|late"}[5m])) > 0
+          round(sum by (feature, variant, reason) (increase(evaltrace_dropped_total{feature="shopflow_support", reason=~"queue_full|memory|rejected|too_large|unreachable|shutdown|disk|exporter_error|internal_error|other_feature|late"}[30m]))) > 0
+          and sum by (feature, variant, reason) (increase(evaltrace_dropped_total{feature="shopflow_support", reason=~"queue_full|memory|rejected|too_large|unreachable|shutdown|disk|exporter_error|internal_error|other_feature|late"}[5m])) > 0
         labels:
           severity: ticket
           owner: Support Platform
@@ -850,6 +850,19 @@ groups:
           feature: shopflow_support
         annotations:
           summary: 'The store is away for {{ $value | humanize }} of the instances: enforced calls are denied, and rules need review.'
+          runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
+          dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
+      - alert: EvaltraceSplitConversations
+        expr: |-
+          count by (feature) (sum by (feature, instance) (sum by (feature, variant, instance) (increase(evaltrace_outcomes_total{feature="shopflow_support", event="several_turns"}[30m]))) > 0) > 1
+          unless on (feature) evaltrace_store_up{feature="shopflow_support"}
+        for: 30m
+        labels:
+          severity: ticket
+          owner: Support Platform
+          feature: shopflow_support
+        annotations:
+          summary: '{{ $value | humanize }} instances report conversations of several turns and share no store. Unless each conversation stays on one, it is counted more than once and session rules miss its earlier turns.'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceUnenforcedTools

@@ -16,6 +16,7 @@ ALERT_NAMES = (
     "SecretWithheld", "UnguardedExporter", "DroppedSpans", "NoData", *map(alert_name, RateLimits.model_fields),
     "LatencyBudget", "CostBudget", "QualityThreshold", "LatencyRegression", "QualityRegression", "DailySpend", "Drift",
     "UndecidedRule", "NoSteps", "DriftUnknown", "StoreAway", "StoreHardFailure", "UnenforcedTools",
+    "SplitConversations",
 )  # fmt: skip
 if TYPE_CHECKING:  # A type checker cannot read a Literal that is computed.
     AlertName = str

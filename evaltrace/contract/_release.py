@@ -158,11 +158,15 @@ class Rollout(Model):
     stages: Many[Annotated[int, BeforeValidator(lambda v: v.rstrip("% ") if isinstance(v, str) else v)]] = Field(
         (5, 25, 50, 100), description="The canary's share of conversations, in percent."
     )
+    unit: Literal["conversation", "user"] = Field("conversation", description="What has one outcome in a stage.")
+    share_tolerance: float | None = Field(
+        2, gt=1, description="The factor by which the odds of meeting the canary may differ from the stage's."
+    )
     margin: _OpenShare = Field(0.05, description="How much more often the canary may fail, and still be promoted.")
     error_budget: _OpenShare = Field(0.05, description="The chance of rolling back a healthy canary, in all.")
     min_conversations: int = Field(100, ge=1, description="The fewest canary conversations that end a stage.")
     feedback_delay: Seconds = Field(3600, description="How long a stage waits for late feedback, if any is watched.")
-    time_limit: Seconds | None = Field(None, description="A canary stage still undecided by then rolls back.")
+    time_limit: Seconds | None = Field(None, description="A stage still undecided by then rolls back.")
     stale_after: Seconds = Field(120, description="Scrapes older than this hold the rollout.")
     baseline: Text = "baseline"
     canary: Text = "canary"

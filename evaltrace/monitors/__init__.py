@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from evaltrace._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from evaltrace.monitors._ages import NO_USER, UNKNOWN, age_label, counted_between, previous_label
     from evaltrace.monitors._drift import STABLE_RUNS, Comparison, compare
     from evaltrace.monitors._drift_report import drift_document, lines, status, summary
     from evaltrace.monitors._generate._files import Generated, generate, outdated, write
@@ -17,11 +18,13 @@ if TYPE_CHECKING:
     from evaltrace.monitors._rates import RATE_NAMED, RATES
     from evaltrace.monitors._recorded import read_profile, trace_files, variant_profile
     from evaltrace.monitors._reference import encode_reference, save_reference
+    from evaltrace.monitors._sampling import LANES, sample_seconds
     from evaltrace.monitors._tally import profile_of
 else:
     __getattr__ = lazy_names(
         __name__,
         {
+            "_ages": "NO_USER UNKNOWN age_label counted_between previous_label",
             "_drift": "Comparison STABLE_RUNS compare",
             "_drift_report": "drift_document lines status summary",
             "_generate._files": "Generated generate outdated write",
@@ -34,6 +37,7 @@ else:
             "_rates": "RATES RATE_NAMED",
             "_recorded": "read_profile trace_files variant_profile",
             "_reference": "encode_reference save_reference",
+            "_sampling": "LANES sample_seconds",
             "_tally": "profile_of",
         },
     )

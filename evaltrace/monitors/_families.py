@@ -37,6 +37,7 @@ FAMILIES = {
     "conversations": _counter("stage verdict", "Conversations that went idle, by their worst verdict."),
     "conversation_checks": _counter("stage check", "Conversations that each check applied to."),
     "conversation_failures": _counter("stage check", "Conversations that failed each check."),
+    "outcomes": _counter("stage event check age previous", "What a rollout compares, by how long ago it began."),
     "stratum_runs": _counter("stratum replayed", "Runs in each stratum of the rollout."),
     "slice_runs": _counter("slice value verdict status", "Runs in each slice."),
     "slice_answers": _counter("slice value evidence", "Answers in each slice."),
@@ -61,6 +62,7 @@ FAMILIES = {
     "last_trace": _gauge(
         "fault part", "The latest exported trace with each fault: its time, and its id in four parts."
     ),
+    "conversation_sample": _gauge("lane", "A part of the lowest hash among the conversations of this period."),
     "drift_known": _gauge("signal", "0 while there is too little data to measure drift."),
     "drift_score": _gauge("signal", "The last window's distance from the reference; 1 is the limit."),
     "drift_detected": _gauge("signal", "1 when the last two windows both point to drift, and together confirm it."),

@@ -59,6 +59,7 @@ class Labels:
         self.scores = tuple(dict.fromkeys([*scores, *contract.criteria, *contract.monitoring.scores]))
         declared = declared_measures(contract)
         measured += [declared[plain(name)] for name in contract.online_monitoring]
+        self.watched = {measure.source for measure in measured}
         signals = [plain(measure.source)[:MAX_TEXT] for measure in measured if measure.kind == "signal"]
         self.signals = tuple(dict.fromkeys(name for name in signals if name and name not in DERIVED))
         self.checks = (*CHECKS, *self.signals)

@@ -238,7 +238,7 @@ class Monitor:
         for one in self.all:
             with _lock:
                 state = one._publish(scrape=True) or one._store.read()
-                more = list(one._fleet.series()) if one._fleet else []
+                more = [*one._pending.sampler.series(state.sample), *(one._fleet.series() if one._fleet else ())]
             one._exposition.add(families, state, more)
         return list(families.values())
 

@@ -9,6 +9,7 @@ from evaltrace.contract import BUNDLE_COMPONENTS, BUNDLE_RECORDS
 from evaltrace.monitors._conversations import Turns
 from evaltrace.monitors._labels import OTHER, Labels
 from evaltrace.monitors._profile import COMPONENT, NUMERIC, SCORE, SHARES, Profile, merge
+from evaltrace.monitors._sampling import Sampler
 from evaltrace.monitors._tally import Increments, Tally
 from evaltrace.monitors._windows import Windows
 from evaltrace.monitors._workers._store import Member, State, Store
@@ -30,6 +31,7 @@ class Pending:
         self._signals = {*NUMERIC, *SHARES, *(SCORE + labels.text(name) for name in labels.scores)}
         self._signals.update(COMPONENT + labels.text(name) for name in self._components)
         self._strata = tuple(labels.contract.rollout.strata.items())
+        self.sampler = Sampler(labels.contract)
         self._room: dict[str, int] = {}
         self._tallies: dict[str, Tally] = {}
         self._clear()
@@ -62,6 +64,10 @@ class Pending:
             for signal in raised:
                 self.increments.add(("signal_runs", variant, signal), slices=outcome.slices, trace_id=trace_id)
             self.turns.add(run, variant, outcome, raised, exported)
+            rollout = self._labels.contract.rollout
+            # A shadow sees the baseline's conversations by design.
+            if (name := (rollout.unit == "user" and run.user) or run.session) and variant != rollout.shadow:
+                self.sampler.add(variant, name)
         for name, stratum in self._strata:
             if stratum.matches(run.slices):
                 self.increments.counts["stratum_runs", variant, name, "true" if run.replayed else "false"] += 1
@@ -124,6 +130,7 @@ class Pending:
                 self._windows.advance(state.tracks, variant, profile)
             for variant, bundle in self._bundles.items():
                 state.bundles[variant] = self._bounded(bundle, state.bundle_values)
+            self.sampler.merge_into(state.sample)
             others = state.members.items()
             state.members = {k: m for k, m in others if k != member_id and now - m.seen < SILENT_SECONDS}
             if member:

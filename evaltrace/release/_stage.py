@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from evaltrace._text import duration, plural, some
-from evaltrace.contract import ROLLBACK, Condition, Contract, conditions, declared_measures, measures, plain
+from evaltrace.contract import ROLLBACK, Condition, Contract, conditions, measures
 from evaltrace.monitors import NO_STAGE, RATES, Labels, Match, Unmeasurable, selector
 from evaltrace.monitors import duration as promql_duration
 from evaltrace.release._canary import Counts, canary_verdict
@@ -27,12 +27,10 @@ def data_problem(findings: Iterable[StageFinding]) -> str | None:
 
 def compared_rates(contract: Contract, labels: Labels) -> list[str]:
     """The rates on which the canary has to match the baseline."""
-    known = declared_measures(contract)
     named = [measure for measure in measures(contract) if measure.online]
-    watched = {m.source for m in (*named, *(known[plain(name)] for name in contract.online_monitoring))}
     # A signal that is only listed in `online_monitoring` has no direction: it may count something good.
     signals = [labels.signal(m.source) for m in named if m.kind == "signal" and m.lower_is_better]
-    optional = [rate.canary_check for rate in RATES if rate.canary_check and rate.name in watched]
+    optional = [rate.canary_check for rate in RATES if rate.canary_check and rate.name in labels.watched]
     return list(dict.fromkeys([_FAILURES, "error_rate", *optional, *(s for s in signals if s in labels.checks)]))
 
 

@@ -115,6 +115,26 @@ def _drift_unknown(plan: Context) -> Alert:
     )
 
 
+def _split_conversations(plan: Context) -> Alert:
+    several = plan.long.increase("outcomes", by=["instance"], event="several_turns")
+    up = metric("store_up")
+
+    def on(*instances: str) -> Example:
+        named = {"variant": plan.contract.rollout.baseline, "event": "several_turns"}
+        return [s for one in instances for s in plan.canary.fleet(metric("outcomes"), 0, 1, instance=one, **named)]
+
+    return Alert(
+        name="SplitConversations",
+        expr=f"count by (feature) (sum by (feature, instance) ({several}) > 0) > 1\n"
+        f"unless on (feature) {plan.short.series(up)}",
+        wait_seconds=plan.settings.long_window,
+        summary=f"{NUMBER} instances report conversations of several turns and share no store. Unless each "
+        "conversation stays on one, it is counted more than once and session rules miss its earlier turns.",
+        firing=on("a", "b"),
+        quiet={"one instance": on("a"), "a fleet with a store": on("a", "b") + plan.canary.fleet(up, 1)},
+    )
+
+
 def alerts(plan: Context) -> Iterator[Alert | NotBuilt]:
     traffic = plan.canary
     lost = (queries.increase("dropped", by=["reason"], reason=_LOST) for queries in (plan.long, plan.short))
@@ -137,6 +157,7 @@ def alerts(plan: Context) -> Iterator[Alert | NotBuilt]:
         firing=traffic.fleet(up, 0),
         quiet={"a store that answers": traffic.fleet(up, 1)},
     )
+    yield _split_conversations(plan)
     yield Alert(
         name="UnenforcedTools",
         expr=f"max by (feature) ({plan.short.series(unenforced)}) > 0",

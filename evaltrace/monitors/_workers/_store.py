@@ -11,13 +11,14 @@ import msgspec
 
 from evaltrace._conversations import Change, Facts, Kind
 from evaltrace.monitors._families import Key
+from evaltrace.monitors._sampling import Lowest
 from evaltrace.monitors._windows import Tracks
 
-VERSION = 3  # Part of a group's identity, so that two releases never open one file.
+VERSION = 4  # Part of a group's identity, so that two releases never open one file.
 
 MAX_RUNS = 200_000  # Whose conversation, slices, variant and stage are remembered, for their feedback.
 MAX_FIRSTS = 400_000  # A decision takes up to four. Past either limit the oldest are forgotten.
-MAX_OPEN = 100_000  # Conversations. Past it the longest idle are closed early.
+MAX_OPEN = 200_000  # Turns of open conversations. Past it the longest idle are closed early.
 
 _AMONG = "name IN (SELECT value FROM json_each(?))"
 _FACT = "name, field, json(value)"
@@ -50,6 +51,7 @@ class State(msgspec.Struct):
     bundles: dict[str, dict[str, str]] = {}  # Each variant's latest.
     bundle_values: dict[str, list[str]] = {}  # Each component's values so far.
     tracks: Tracks = {}
+    sample: Lowest = {}
     scraped: dict[Key, float] = {}  # In a fleet, the counts that the last scrape saw.
 
 
