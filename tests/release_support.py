@@ -15,7 +15,8 @@ def at(minute):
 
 
 def contract(feature, rollout=(), **keys):
-    return load({"feature": feature, "rubric": RUBRIC, "rollout": dict(rollout)} | keys)
+    # The canary has a quarter of this traffic, whatever the stage.
+    return load({"feature": feature, "rubric": RUBRIC, "rollout": {"share_tolerance": None} | dict(rollout)} | keys)
 
 
 def traffic(variant, runs, failed=0, *, stage="none", turns=1, overridden=None, slow=0, hard=0, errors=0, strata=()):
@@ -42,6 +43,10 @@ def traffic(variant, runs, failed=0, *, stage="none", turns=1, overridden=None, 
     for stratum, replayed, count in strata:
         add("stratum_runs_total", count, stratum=stratum, replayed=replayed)
     return found
+
+
+def store(counts, name, change, **labels):
+    return {**counts, (name, (("variant", "canary"), *labels.items())): int(change)}
 
 
 def pair(canary, baseline=None):
@@ -72,9 +77,16 @@ SCENARIOS = {
         traffic("canary", 100, 5, overridden=5 if m <= 10 else 60), traffic("baseline", 300, 15, overridden=15)
     ),
     "overridden": lambda m: pair(traffic("canary", 100, 5, overridden=21), traffic("baseline", 300, 15, overridden=63)),
+    "early_overrides": lambda m: pair(
+        {key: n + traffic("canary", 95)[key] for key, n in traffic("canary", 5, overridden=5).items()}
+    ),
     "slow": lambda m: pair(traffic("canary", 100, 5, slow=20)),
     "shadowed": lambda m: pair(
         traffic("shadow", 10, strata=[("critical", "false", 1), ("critical", "true", 5 * (m == 2))])
+    ),
+    "store_away": lambda m: pair(store(traffic("canary", 100, 20), "store_up", {-10: 1, 3: -1, 8: 1}.get(m, 0))),
+    "died": lambda m: pair(
+        store(traffic("canary", 100, 5), "store_hard_failures_total", m in (-5, 12), rule="no_refund")
     ),
     "one_down": lambda m: pair(traffic("canary", 100, 5)) | {"second": traffic("canary", 1) if m <= 18 else None},
 }
@@ -99,4 +111,4 @@ def history():
                     lines[f'evaltrace_{name}{{{target},feature="{feature}"{written}}}'].append(
                         f"{value} {T0 + minute * 60}"
                     )
-    return "".join(f"{series} {sample}\n" for series in sorted(lines) for sample in lines[series]) + "# EOF\n"
+    return "".join(f"{series} {sample}\n" for series in sorted(lines) for sample in lines[series])

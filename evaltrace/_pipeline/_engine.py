@@ -62,7 +62,8 @@ class Engine(Pipeline):
         """`nearby` is a store in this process, for the app's own threads."""
         super().__init__(contract, redactor, store)
         self.outbox, self.monitor, self._nearby = outbox, monitor, nearby or self.store
-        self.variant, self.stage = variant, stage
+        self.variant: Callable[[], str] = lambda: variant  # A pod's changes when it is promoted.
+        self.stage = stage
         self._bundle = bundle_with(contract, bundle)
         self._sessions = LiveSessions(self.store, wait_seconds)
         self._subscribers: tuple[Subscriber, ...] = ()
@@ -144,7 +145,7 @@ class Engine(Pipeline):
             _values.keep(self._nearby, session, memory, set())
 
     def _labelled(self, run: Run, local: bool) -> Run:
-        variant, stage = run.variant or self.variant, run.stage or self.stage
+        variant, stage = run.variant or self.variant(), run.stage or self.stage
         return replace(
             run,
             id=str(RunRef(run.trace_id, run.span_id, variant, stage or "")),

@@ -101,11 +101,13 @@ def abort(state: str, contract: "Contract | None", as_json: bool, reason: str, *
 @click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, a token is required.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8470, show_default=True)
 @click.option("--token-file", metavar="FILE", help="Holds the token that callers present; or set EVALTRACE_TOKEN.")
-def serve(state: str, prometheus: str | None, host: str, port: int, token_file: str | None) -> None:
+@click.option("--tls-cert", metavar="FILE", help="A PEM certificate, to serve over TLS.")
+@click.option("--tls-key", metavar="FILE", help="Its private key.")
+def serve(state: str, prometheus: str | None, host: str, port: int, token_file: str | None, **tls: str | None) -> None:
     """Answer Argo Rollouts and Flagger."""
     from evaltrace.server import read_token, serve_rollout
 
     def announce(url: str) -> None:
         _common.complain(f"Listening on {url}")
 
-    serve_rollout(state, prometheus, host=host, port=port, token=read_token(token_file), on_ready=announce)
+    serve_rollout(state, prometheus, host=host, port=port, token=read_token(token_file), on_ready=announce, **tls)

@@ -4,12 +4,17 @@ from msgspec import Struct
 
 from evaltrace._text import figure, plural
 from evaltrace.contract import ROLLBACK, Condition, Contract
-from evaltrace.monitors import OTHER, Labels, Queries, histogram_of
+from evaltrace.monitors import OTHER, RATES, Labels, Queries, histogram_of
 from evaltrace.release._canary import Decision, evidence_above
 from evaltrace.release._prometheus import Prometheus, total
 from evaltrace.release._state import StageFinding, State
 
 FATAL = (ROLLBACK, "safety_constraint")  # A breach of any other key only stops promotion.
+FEEDBACK = tuple(rate.name for rate in RATES if rate.needs_feedback)
+
+
+def needs_feedback(condition: Condition) -> bool:
+    return bool(condition.measure and condition.measure.source in FEEDBACK)
 
 
 class LiveThresholds(Struct, frozen=True, kw_only=True):
@@ -20,6 +25,7 @@ class LiveThresholds(Struct, frozen=True, kw_only=True):
     variant: str
     bar: float  # The evidence that a rollback needs.
     independent: float  # Conversations per run: the turns of one conversation tend to fail together.
+    runs: float  # In this stage.
 
     def queries(self, variant: str | tuple[str, ...] | None) -> Queries:
         window = max(1, self.prometheus.now - self.state.stage_started)
@@ -113,5 +119,9 @@ class LiveThresholds(Struct, frozen=True, kw_only=True):
         bad, allowed = rate
         if not 0 < allowed < 1:
             return bad > 0 or runs >= self.contract.rollout.min_conversations
+        young = self.prometheus.now - self.state.stage_started < self.contract.rollout.feedback_delay
+        if young and needs_feedback(condition) and self.runs > runs:
+            # Overrides come sooner than acceptances, so for now silence may mean either.
+            bad, runs = bad * runs / self.runs, self.runs
         runs *= self.independent
         return evidence_above(bad * runs, runs, allowed) >= self.bar

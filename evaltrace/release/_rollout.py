@@ -1,5 +1,6 @@
 """Taking a candidate through shadow and the canary's stages, one logged decision at a time."""
 
+import math
 import os
 import secrets
 import string
@@ -11,7 +12,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
-import requests
 
 from evaltrace._errors import InputError
 from evaltrace._files import StrPath, check_schema, read_text
@@ -21,7 +21,8 @@ from evaltrace.redaction import Filter
 from evaltrace.release._canary import Decision
 from evaltrace.release._prometheus import Prometheus, checked_url
 from evaltrace.release._readiness import readiness
-from evaltrace.release._stage import StageCheck, data_problem
+from evaltrace.release._routing import ROUTING
+from evaltrace.release._stage import StageCheck, data_problem, is_in_doubt
 from evaltrace.release._state import Entry, StageFinding, State, locked, read_state, write_state
 
 
@@ -139,6 +140,22 @@ def contract_of(path: StrPath, state: State) -> Contract:
     return load(Path(path).resolve().parent / state.contract)
 
 
+def prometheus_of(state: State, given: str | None) -> str:
+    if not (url := given or state.prometheus):
+        raise InputError("the rollout does not know where Prometheus is.", "Give --prometheus URL.")
+    return url
+
+
+def _rerouted(look: StageCheck, state: State, now: float) -> tuple[State, list[StageFinding]]:
+    """What was counted while conversations were split must not decide the stage once they are whole."""
+    if any(found.check == ROUTING for found in look.findings):
+        return state.but(misrouted=True), []
+    if state.misrouted and not data_problem(look.findings):
+        note = StageFinding(ROUTING, "hold", "conversations are whole now, so this stage starts again")
+        return state.but(misrouted=False, stage_started=now, ready_since=None), [note]
+    return state, []
+
+
 def _wait(look: StageCheck, state: State, contract: Contract, now: float) -> tuple[State, list[StageFinding]]:
     """The findings that turn on the clock: late feedback, and the time limit."""
     rollout, decisions = contract.rollout, {found.decision for found in look.findings}
@@ -147,12 +164,10 @@ def _wait(look: StageCheck, state: State, contract: Contract, now: float) -> tup
         if (left := ready_since + rollout.feedback_delay - now) > 0:
             reason = f"all else passes; waiting {duration(max(left, 1))} more for late feedback on those conversations"
             return state.but(ready_since=ready_since), [StageFinding("feedback", "hold", reason)]
-    late = rollout.time_limit is not None and state.percent and now - state.stage_started > rollout.time_limit
+    limit = (rollout.time_limit or math.inf) + (0 if state.percent else rollout.shadow_hours * 3600)
     # While the data is in doubt, the fault may be the monitoring's.
-    if late and "hold" in decisions and not data_problem(look.findings):
-        return state, [
-            StageFinding("time limit", "rollback", f"still undecided after {duration(rollout.time_limit or 0)}")
-        ]
+    if now - state.stage_started > limit and "hold" in decisions and not is_in_doubt(look.findings):
+        return state, [StageFinding("time limit", "rollback", f"still undecided after {duration(limit)}")]
     return state, []
 
 
@@ -164,12 +179,12 @@ def judge(
     prometheus: str | None = None,
     advance: bool = True,
     now: float | None = None,
+    deadline: float = math.inf,
 ) -> State:
     """One look at a running rollout, by a caller that holds the lock. Without `advance` it can only stop it."""
     now = now or time.time()
     contract = contract or contract_of(path, state)
-    if not (url := prometheus or state.prometheus):
-        raise InputError("the rollout does not know where Prometheus is.", "Give --prometheus URL.")
+    url = prometheus_of(state, prometheus)
     if contract.feature != state.feature:
         raise InputError(f'this rollout is of "{state.feature}".', "Give its contract, or another --state.", path)
     notes = []
@@ -177,10 +192,11 @@ def judge(
         # Evidence gathered under other limits must not be judged under these.
         state = state.but(contract_hash=contract.hash, stage_started=now, ready_since=None)
         notes.append(StageFinding("contract", "hold", "it has changed, so this stage starts again"))
-    with requests.Session() as session:
-        look = StageCheck(contract, state, Prometheus(url, session, max(now, state.stage_started), state.feature))
+    with Prometheus(url, max(now, state.stage_started), state.feature, deadline) as source:
+        look = StageCheck(contract, state, source)
         look.take()
-    after, waits = _wait(look, state, contract, now)
+    after, restart = _rerouted(look, state, now)
+    after, waits = (after, restart) if restart else _wait(look, after, contract, now)
     findings = [*notes, *look.findings, *waits]
     decisions = {found.decision for found in findings}
     if decisions == {"promote"} and not advance:

@@ -1,28 +1,36 @@
 """Everything that one look at a stage checks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 from evaltrace._text import duration, plural, some
 from evaltrace.contract import ROLLBACK, Condition, Contract, conditions, measures
-from evaltrace.monitors import NO_STAGE, RATES, Labels, Match, Unmeasurable, selector
+from evaltrace.monitors import RATES, Labels, Match, Unmeasurable, selector
 from evaltrace.monitors import duration as promql_duration
-from evaltrace.release._canary import Counts, canary_verdict
-from evaltrace.release._live import FATAL, LiveThresholds
-from evaltrace.release._prometheus import Prometheus, Unavailable, Vector, total
+from evaltrace.release._canary import canary_verdict
+from evaltrace.release._live import FATAL, FEEDBACK, LiveThresholds, needs_feedback
+from evaltrace.release._outcomes import FAILURES, Outcomes, read_outcomes
+from evaltrace.release._prometheus import CONNECTIONS, Prometheus, Unavailable, Vector, total
+from evaltrace.release._routing import BALANCE, ROUTING, Fleet, read_fleet, read_sample, routing_findings
 from evaltrace.release._state import SHADOW, StageFinding, State
 
-DATA = "data"  # The check that holds while Prometheus is unreachable or behind.
-_FEEDBACK = tuple(rate.name for rate in RATES if rate.needs_feedback)
-_FAILURES = "failure_rate"
+DATA = "data"  # The check that holds while Prometheus is unreachable or behind, or the store is away.
+_USERS = "users"
+_NO_RUNS = "there have been none"
 _LONGEST_CONVERSATION = 10  # Runs. It stands in while conversations are still open, and so not yet counted.
-
-
-def _needs_feedback(condition: Condition) -> bool:
-    return bool(condition.measure and condition.measure.source in _FEEDBACK)
 
 
 def data_problem(findings: Iterable[StageFinding]) -> str | None:
     return next((found.reason for found in findings if found.check == DATA and found.decision == "hold"), None)
+
+
+def is_in_doubt(findings: Iterable[StageFinding]) -> bool:
+    return any(found.check in (DATA, ROUTING, BALANCE, _USERS) and found.decision == "hold" for found in findings)
+
+
+def has_no_runs(findings: Sequence[StageFinding]) -> bool:
+    unused = any(found.check == "traffic" and found.reason.endswith(_NO_RUNS) for found in findings)
+    return unused and not data_problem(findings)
 
 
 def compared_rates(contract: Contract, labels: Labels) -> list[str]:
@@ -31,7 +39,7 @@ def compared_rates(contract: Contract, labels: Labels) -> list[str]:
     # A signal that is only listed in `online_monitoring` has no direction: it may count something good.
     signals = [labels.signal(m.source) for m in named if m.kind == "signal" and m.lower_is_better]
     optional = [rate.canary_check for rate in RATES if rate.canary_check and rate.name in labels.watched]
-    return list(dict.fromkeys([_FAILURES, "error_rate", *optional, *(s for s in signals if s in labels.checks)]))
+    return list(dict.fromkeys([FAILURES, "error_rate", *optional, *(s for s in signals if s in labels.checks)]))
 
 
 class StageCheck:
@@ -54,15 +62,16 @@ class StageCheck:
     def waits_for_feedback(self) -> bool:
         asked = "feedback_delay" in self._contract.rollout.model_fields_set
         if self._final:
-            return any(condition.key == ROLLBACK and _needs_feedback(condition) for condition in self._conditions)
-        return not self._shadow and (asked or any(rate in _FEEDBACK for rate in self._rates))
+            return any(condition.key == ROLLBACK and needs_feedback(condition) for condition in self._conditions)
+        return not self._shadow and (asked or any(rate in FEEDBACK for rate in self._rates))
 
     def take(self) -> None:
-        try:
-            for finding in self._all():
-                self.findings.append(finding)
-        except Unavailable as error:
-            self.findings.append(StageFinding(DATA, "hold", str(error)))
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            try:
+                for finding in self._all(pool):
+                    self.findings.append(finding)
+            except Unavailable as error:
+                self.findings.append(StageFinding(DATA, "hold", str(error)))
 
     def _series(self, family: str, variant: Match, **labels: Match) -> str:
         return selector(f"evaltrace_{family}_total", feature=self._contract.feature, variant=variant, **labels)
@@ -71,34 +80,69 @@ class StageCheck:
         series = self._series(family, (self._variant, self._state.baseline), **labels)
         return self._prometheus.increase(series, self._state.stage_started)
 
-    def _all(self) -> Iterator[StageFinding]:
+    def _all(self, pool: Executor) -> Iterator[StageFinding]:
+        contract, state, prometheus = self._contract, self._state, self._prometheus
+        is_split = not (self._shadow or self._final)
+        # All is asked at once, so that a look takes a few round trips however much the contract watches.
+        hard = pool.submit(list, self._hard_rules())
+        counted = pool.submit(read_outcomes, contract, state, prometheus, self._variant, pool)
+        asked_fleet = pool.submit(read_fleet, contract, prometheus)
+        sample = pool.submit(read_sample, contract, state, prometheus) if is_split else None
+        asked_runs = pool.submit(self._in_stage, "runs")
         if self._shadow:
             yield self._time_floor()
-        yield from self._hard_rules()
-        runs = total(self._in_stage("runs"), variant=self._variant)
-        yield self._freshness(runs)
-        # An app behind Argo or Flagger does not know the stage, and labels none.
-        stage = (self._state.stage, NO_STAGE)
-        conversations = self._in_stage("conversations", stage=stage)
-        ended = total(conversations, variant=self._variant)
-        yield self._traffic(runs, ended)
+        yield from hard.result()
+        runs = total(asked_runs.result(), variant=self._variant)
+        freshness, is_idle = pool.submit(self._freshness, runs), pool.submit(self._is_idle)
+        outcomes, fleet = counted.result(), asked_fleet.result()
+        ended = outcomes.count(self._variant, "ended")
+        live = LiveThresholds(
+            contract=contract,
+            labels=self._labels,
+            state=state,
+            prometheus=prometheus,
+            variant=self._variant,
+            bar=self._tests / contract.rollout.error_budget,
+            independent=min(1, max(ended / max(runs, 1), 1 / _LONGEST_CONVERSATION)),
+            runs=runs,
+        )
+        watched = [condition for condition in self._conditions if not self._final or condition.key in FATAL]
+        conditions = [pool.submit(self._condition, condition, live) for condition in watched]
+        if fleet.store_away:
+            yield StageFinding(DATA, "hold", f"the store is away for {some(fleet.store_away)}")
+        yield freshness.result()
+        yield self._traffic(runs, ended, is_idle=is_idle.result())
         if self._shadow:
             yield from self._strata()
+        doubts = []
+        if sample:
+            routing = routing_findings(contract, state.percent, fleet, sample.result(), outcomes)
+            doubts = [*routing, *self._users(outcomes, fleet)]
+        yield from doubts
         if not self._final:
-            checks = (self._in_stage(f"conversation_{part}", stage=stage) for part in ("failures", "checks"))
-            yield from self._comparisons(conversations, *checks)
-        live = LiveThresholds(
-            contract=self._contract,
-            labels=self._labels,
-            state=self._state,
-            prometheus=self._prometheus,
-            variant=self._variant,
-            bar=self._tests / self._contract.rollout.error_budget,
-            independent=min(1, max(ended / max(runs, 1), 1 / _LONGEST_CONVERSATION)),
-        )
-        for condition in self._conditions:
-            if not self._final or condition.key in FATAL:
-                yield from self._condition(condition, live)
+            is_unfair = state.misrouted or fleet.store_away or any(found.check != BALANCE for found in doubts)
+            for found in self._comparisons(outcomes):
+                if is_unfair and found.decision == "rollback":
+                    yield StageFinding(found.check, "hold", f"{found.reason}, on counts that are in doubt")
+                else:
+                    yield found
+        for result in (one.result() for one in conditions):
+            if isinstance(result, str):
+                self.limitations.append(result)
+            elif result:
+                yield result
+        self.limitations += outcomes.limitations
+
+    def _users(self, outcomes: Outcomes, fleet: Fleet) -> Iterator[StageFinding]:
+        ended = sum(outcomes.count(arm, "ended") for arm in (self._variant, self._state.baseline))
+        if self._contract.rollout.unit != "user" or not ended:
+            return
+        if not outcomes.users:
+            yield StageFinding(_USERS, "hold", "no run names one. Call label(user=), and give the app this contract")
+        elif outcomes.users < ended:
+            self.limitations.append("Conversations that name no user are counted as a user each.")
+        if fleet.can_split:
+            self.limitations.append("Without a store, a user is counted once on each instance that they reach.")
 
     def _time_floor(self) -> StageFinding:
         hours = self._contract.rollout.shadow_hours
@@ -116,7 +160,9 @@ class StageCheck:
             variants = (self._state.canary, self._contract.rollout.shadow)
             series = self._series("rule_verdicts", variants, rule=hard, verdict="fail")
             found = self._prometheus.increase(series, self._state.started)
-            if failed := [f"{rule} failed {plural(n, 'time')}" for rule in hard if (n := total(found, rule=rule))]:
+            stored = self._stored_failures(self._series("store_hard_failures", variants, rule=hard))
+            counts = {rule: max(total(found, rule=rule), total(stored, rule=rule)) for rule in hard}
+            if failed := [f"{rule} failed {plural(n, 'time')}" for rule, n in counts.items() if n]:
                 yield StageFinding("hard rules", "rollback", ", ".join(failed))
             elif unseen := [rule for rule in hard if found and not any(labels["rule"] == rule for labels, _ in found)]:
                 yield StageFinding(
@@ -126,6 +172,15 @@ class StageCheck:
                 yield StageFinding("hard rules", "promote", "none has failed since the rollout began")
             else:
                 yield StageFinding("hard rules", "hold", "the app reports none of them")
+
+    def _stored_failures(self, series: str) -> Vector:
+        """Also those of a pod that died before its next scrape. Every pod gives the fleet's total."""
+        since, by = self._state.started, "by (variant, rule)"
+        window = promql_duration(self._prometheus.now - since)
+        first = (
+            f"max {by} ({self._prometheus.latest(series, since, 0)}) or min {by} (min_over_time({series}[{window}]))"
+        )
+        return self._prometheus.vector(f"(max {by} ({series}) - ({first})) > 0")
 
     def _freshness(self, runs: float) -> StageFinding:
         series, limit = self._series("runs", self._variant), self._contract.rollout.stale_after
@@ -145,20 +200,22 @@ class StageCheck:
             )
         return StageFinding(DATA, "promote", f"the newest sample is {duration(age)} old")
 
-    def _traffic(self, runs: float, ended: float) -> StageFinding:
-        now, contract = self._prometheus.now, self._contract
-        quiet = contract.monitoring.alerts.no_data_after
+    def _is_idle(self) -> bool:
+        since = self._prometheus.now - self._contract.monitoring.alerts.no_data_after
+        series = self._series("runs", self._variant)
+        return since > self._state.stage_started and not total(self._prometheus.increase(series, since))
+
+    def _traffic(self, runs: float, ended: float, *, is_idle: bool) -> StageFinding:
+        contract, unit = self._contract, self._contract.rollout.unit
         if not runs:
-            return StageFinding(
-                "traffic", "hold", f'waiting for runs with variant "{self._variant}"; there have been none'
-            )
-        old_enough = now - quiet > self._state.stage_started
-        if old_enough and not total(self._prometheus.increase(self._series("runs", self._variant), now - quiet)):
-            return StageFinding("traffic", "hold", f"the candidate is idle: no run in the last {duration(quiet)}")
-        seen = f"{plural(ended, 'conversation')} ended, {plural(runs, 'run')}"
+            return StageFinding("traffic", "hold", f'waiting for runs with variant "{self._variant}"; {_NO_RUNS}')
+        if is_idle:
+            quiet = duration(contract.monitoring.alerts.no_data_after)
+            return StageFinding("traffic", "hold", f"the candidate is idle: no run in the last {quiet}")
+        seen = f"{plural(ended, unit)} {'seen' if unit == 'user' else 'ended'}, {plural(runs, 'run')}"
         if self._shadow or ended >= contract.rollout.min_conversations:
             return StageFinding("traffic", "promote", seen)
-        waiting = f"waiting for {contract.rollout.min_conversations:,} conversations: {seen}"
+        waiting = f"waiting for {contract.rollout.min_conversations:,} {unit}s: {seen}"
         if not ended:
             idle = duration(contract.monitoring.conversation_idle)
             waiting += f'. One counts after {idle} of silence, if its stage is "{self._state.stage}" or unset'
@@ -178,46 +235,37 @@ class StageCheck:
             else:
                 yield StageFinding(f"stratum {name}", "promote", seen)
 
-    def _comparisons(self, conversations: Vector, failures: Vector, checks: Vector) -> Iterator[StageFinding]:
-        def counts(rate: str, variant: str) -> Counts:
-            if rate == _FAILURES:  # A conversation that needs review is no success.
-                ended = total(conversations, variant=variant)
-                return ended - total(conversations, variant=variant, verdict="pass"), ended
-            checked = total(checks, variant=variant, check=rate)
-            return min(total(failures, variant=variant, check=rate), checked), checked
-
+    def _comparisons(self, outcomes: Outcomes) -> Iterator[StageFinding]:
         rollout = self._contract.rollout
         for rate in self._rates:
-            baseline, canary = counts(rate, self._state.baseline), counts(rate, self._variant)
+            baseline, canary = outcomes.rate(rate, self._state.baseline), outcomes.rate(rate, self._variant)
             verdict = canary_verdict(
                 baseline=baseline, canary=canary, margin=rollout.margin, alpha=rollout.error_budget, metrics=self._tests
             )
             if self._shadow:  # It ends on time and strata, and need not prove a match.
                 if verdict.decision == "rollback":
                     yield StageFinding(rate, "rollback", verdict.reason)
-            elif rate != _FAILURES and not baseline[1] and not canary[1]:
+            elif rate != FAILURES and rate not in outcomes.reported and not baseline[1] and not canary[1]:
                 self.limitations.append(f"{rate} is not compared: neither build has reported it in this stage.")
             elif baseline[1] and canary[1]:
                 yield StageFinding(rate, verdict.decision, verdict.reason)
             else:
                 yield StageFinding(rate, "hold", f"the {'baseline' if canary[1] else 'canary'} has no outcome yet")
 
-    def _condition(self, condition: Condition, live: LiveThresholds) -> Iterator[StageFinding]:
-        if self._shadow and _needs_feedback(condition):
-            return  # Nobody sees a shadow's answers.
+    def _condition(self, condition: Condition, live: LiveThresholds) -> StageFinding | str | None:
+        """A text is a limitation."""
+        if self._shadow and needs_feedback(condition):
+            return None  # Nobody sees a shadow's answers.
         try:
             if condition.problem:
                 raise Unmeasurable(condition.problem)
-            finding = live.check(condition)
+            if finding := live.check(condition):
+                return finding
         except Unmeasurable as reason:
-            self.limitations.append(f'{condition.key} "{condition.text}" is not watched: {reason}.')
-            return
+            return f'{condition.key} "{condition.text}" is not watched: {reason}.'
         # A score may need an answer key, which live traffic lacks.
         excusable = condition.key not in FATAL and condition.measure and condition.measure.kind == "score"
-        if finding:
-            yield finding
-        elif self._shadow or (excusable and not live.measured_on_baseline(condition)):
-            self.limitations.append(f'{condition.key} "{condition.text}" is not checked: no live run reports it.')
-        else:
-            missing = "feedback" if _needs_feedback(condition) else "a run that reports it"
-            yield StageFinding(condition.text, "hold", f"waiting for {missing}")
+        if self._shadow or (excusable and not live.measured_on_baseline(condition)):
+            return f'{condition.key} "{condition.text}" is not checked: no live run reports it.'
+        missing = "feedback" if needs_feedback(condition) else "a run that reports it"
+        return StageFinding(condition.text, "hold", f"waiting for {missing}")

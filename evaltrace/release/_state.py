@@ -56,7 +56,11 @@ class State(Struct, frozen=True, kw_only=True):
     stage_started: float
     ready_since: float | None = None  # When this stage first had all it needs but late feedback.
     revision: str = ""  # The build that a controller is asking about.
-    granted: int = 0  # The share that a controller has been allowed.
+    granted: int = 0  # The share that a controller is known to be at.
+    granted_at: float = 0
+    offered_at: float | None = None  # When Flagger was told yes, until it is known what it did.
+    asked_again_at: float | None = None  # Its first call after that.
+    misrouted: bool = False  # This stage's counts hold conversations that were split.
     offline: tuple[dict[str, Any], ...] = ()  # The gate's figures.
     last: Entry
 

@@ -186,7 +186,7 @@ class Runtime:
                 self.thread.work_inline()
 
     def run_id(self, group: OpenRun) -> str:
-        variant = group.attributes.get(_names.VARIANT) or self.engine.variant
+        variant = group.attributes.get(_names.VARIANT) or self.engine.variant()
         stage = group.attributes.get(_names.STAGE) or self.engine.stage or ""
         return str(RunRef(f"{group.trace_id:032x}", f"{group.root_id:016x}", variant, stage)) if group.trace_id else ""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from opentelemetry.trace import NoOpTracer
 
-from evaltrace import _diagnostics, _digest
+from evaltrace import _diagnostics, _digest, release
 from evaltrace._errors import InputError, suggest
 from evaltrace._files import StrPath
 from evaltrace._pipeline import Router
@@ -77,6 +77,8 @@ def configure(
         resolve(chosen or [])
         for one in contracts:
             Grader(one)
+        labels = None if variant else os.environ.get("EVALTRACE_POD_LABELS")
+        pods = [release.PodVariant(one, labels) for one in contracts] if labels else []
         shared = Router.store_for(contracts, store)
         shutdown()
         # A provider reads the variable as it is made, so only the provider knows.
@@ -93,11 +95,13 @@ def configure(
             _destinations_for(chosen, spans, logs),
             store=shared,
             registry=registry,
-            variant=str(variant or os.environ.get("EVALTRACE_VARIANT") or "baseline"),
+            variant=pods[0]() if pods else str(variant or os.environ.get("EVALTRACE_VARIANT") or "baseline"),
             stage=stage or None,
             bundle=bundle,
             spool=spool,
         )
+        for one, pod in zip(contracts, pods, strict=False):
+            router.engines[one.feature].variant = pod
         for callback in _state.on_configure:
             for engine in router.engines.values():
                 callback(engine)

@@ -6,7 +6,6 @@ import gc
 import logging
 import signal
 import socket
-import ssl
 import time
 from collections.abc import Callable, Sequence
 
@@ -19,7 +18,7 @@ from evaltrace._pipeline import Engine, Router
 from evaltrace.contract import Contract
 from evaltrace.server import _otlp_grpc, _otlp_http
 from evaltrace.server._intake import Intake
-from evaltrace.server._serve_options import GRPC_PORT, Options
+from evaltrace.server._serve_options import GRPC_PORT, Options, tls_context
 from evaltrace.server._trace_buffer import Traces, Waits
 
 Say = Callable[[str], None]
@@ -98,20 +97,8 @@ def _bind(host: str, port: int, flag: str) -> socket.socket:
         raise InputError(f"cannot listen on {_address(host, port)}: {cause}.", f"Check --host and {flag}.") from None
 
 
-def _tls(options: Options) -> ssl.SSLContext | None:
-    if not options.tls_cert:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(options.tls_cert, options.tls_key, password="")
-    except OSError:
-        fix = "Give --tls-cert a PEM certificate and --tls-key its key, without a passphrase."
-        raise InputError("cannot load this certificate with its key.", fix, options.tls_cert) from None
-    return context
-
-
 async def _listen_http(intake: Intake, options: Options, stack: contextlib.AsyncExitStack) -> str:
-    tls = _tls(options)
+    tls = tls_context(options.tls_cert, options.tls_key)
     listener = stack.enter_context(_bind(options.host, options.port, "--port"))
     app = _otlp_http.application(intake, open_metrics=options.open_metrics)
     # We decompress, so that the limit applies to what a body expands to.

@@ -4,6 +4,7 @@ import dataclasses
 import ipaddress
 import math
 import os
+import ssl
 from urllib.parse import urlsplit
 
 from evaltrace._errors import InputError
@@ -27,6 +28,20 @@ def read_token(file: str | None) -> str | None:
         fix = "Make one with: openssl rand -hex 32"
         raise InputError("a token is one line of printable ASCII.", fix, file or "EVALTRACE_TOKEN")
     return token or None
+
+
+def tls_context(cert: str | None, key: str | None) -> ssl.SSLContext | None:
+    if key and not cert:
+        raise InputError("--tls-key needs --tls-cert.", "Give both, or neither.")
+    if not cert:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(cert, key, password="")
+    except OSError:
+        fix = "Give --tls-cert a PEM certificate and --tls-key its key, without a passphrase."
+        raise InputError("cannot load this certificate with its key.", fix, cert) from None
+    return context
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,8 +69,7 @@ class Options:
         if not self.token and not is_loopback(self.host):
             fix = "Set EVALTRACE_TOKEN or pass --token-file. Senders then need `Authorization: Bearer <token>`."
             raise InputError(f'listening on "{self.host}" needs a token, since it is not loopback.', fix)
-        if self.tls_key and not self.tls_cert:
-            raise InputError("--tls-key needs --tls-cert.", "Give both, or neither.")
+        tls_context(self.tls_cert, self.tls_key)
         if self.forward and self.no_forward:
             raise InputError("--forward and --no-forward contradict each other.", "Give one of them.")
         if not math.isfinite(self.settle_seconds + self.idle_seconds + self.drain_seconds):

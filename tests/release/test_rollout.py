@@ -64,6 +64,10 @@ def test_a_healthy_canary_passes_each_stage_on_new_evidence(begin):
         ("stale", 23, "hold", "the newest sample is 3 min old"),
         ("stale", 29, "hold", "no recent sample"),
         ("one_down", 20, "hold", "scrapes are failing for one_down-second"),
+        ("store_away", 5, "hold", "the store is away for store_away-canary"),
+        ("store_away", 9, "rollback", "failure_rate"),
+        ("died", 10, "promote", "none has failed"),
+        ("died", 13, "rollback", "no_refund failed 1 time"),
         ("unknown", 20, "hold", "no recent sample"),
         ("no_baseline", 50, "hold", "the baseline has no outcome"),
         ("other_stage", 50, "hold", "waiting for 100 conversations"),
@@ -167,6 +171,24 @@ def test_the_time_limit_rolls_back_but_not_on_doubtful_data(begin):
         ("data: Prometheus cannot be reached (ConnectionError)",),
     )
     assert step(32).reasons == ("time limit: still undecided after 30 min",)
+
+
+def test_shadow_that_is_never_done_is_rolled_back(begin):
+    step = begin("shadowed", {"shadow_hours": 0.5, "time_limit": "10m", "strata": {"critical": 999}}, shadow=True)
+    assert step(39).decision == "hold"
+    assert step(41).reasons == ("time limit: still undecided after 40 min",)
+
+
+@pytest.mark.parametrize(("percent", "decision"), [(5, "hold"), (20, "promote"), (50, "hold")])
+def test_a_share_far_from_the_stages_holds_and_is_no_fault_of_the_build(begin, percent, decision):
+    entry = begin("healthy", {"stages": [percent, 100], "share_tolerance": 2, "time_limit": "1m"})(20)
+    assert entry.decision == decision
+    assert ("the canary has 25% of 8,000 conversations" in entry.reasons[0]) == (decision == "hold")
+
+
+def test_early_overrides_are_no_breach_while_acceptances_may_yet_come(begin):
+    step = begin("early_overrides", {"feedback_delay": "30m"}, rollback_condition="override_rate > 20%")
+    assert [step(20).decision, step(31).decision] == ["hold", "rollback"]
 
 
 def test_a_wrong_address_holds(begin, rollout_prometheus):
