@@ -65,7 +65,9 @@ def public_data() -> None:
     scanner, shapes, size = Filter().scanner, Counter[tuple[str, str]](), 0
     before: dict[tuple[str, str], str] = {}
     for path in sorted(PUBLIC.glob("*/*.gz")):
-        for data in map(str.encode, strings(json.loads(gzip.decompress(path.read_bytes())))):
+        whole = gzip.decompress(path.read_bytes())
+        documents = whole.splitlines() if ".jsonl" in path.suffixes else [whole]
+        for data in map(str.encode, strings(list(map(json.loads, documents)))):
             size += len(data)
             for hit in merged(scanner.scan(data)):
                 found = data[hit.start : hit.end].decode(errors="replace")
