@@ -122,7 +122,9 @@ class Memory:
         text, budget = view.data, _MAX_WORK * len(data) + (1 << 16)
         for start, needle in self._needles.find(text):
             for length in self._lengths[needle]:
-                if (budget := budget - 8 - length // 64) < 0:  # Values and text both made of one repeated letter.
+                if start + length > len(text):
+                    continue
+                if (budget := budget - 8 - length // 16) < 0:  # Values and text both made of one repeated letter.
                     raise OverLimit("too_large")
                 if not length:
                     for first, last, date in _recall.dates_near(text, start):

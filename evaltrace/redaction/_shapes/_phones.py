@@ -122,6 +122,11 @@ def _american(data: bytes, start: int, end: int) -> Bounds:
         yield start, end
 
 
+def _after_aside(data: bytes, start: int, end: int) -> int:
+    """A bracket that does not close inside the number is the sentence's."""
+    return start + (data[start] == ord("(") and data.find(b")", start, end) < 0)
+
+
 def _number_at(data: bytes, start: int, end: int) -> tuple[bytes, int]:
     """The candidate without its extension, or a second number that follows it; and where the hit would end."""
     text = data[start : _without_extension(data, start, end)]
@@ -131,7 +136,7 @@ def _number_at(data: bytes, start: int, end: int) -> tuple[bytes, int]:
 
 
 def _labelled(data: bytes, start: int, end: int) -> Bounds:
-    text, end = _number_at(data, start, end)
+    text, end = _number_at(data, start := _after_aside(data, start, end), end)
     dated = _NOT_A_PHONE.match(text)
     if 7 <= len(_digits(text)) <= 15 and stands_alone(data, start, end) and not (dated and dated.lastindex):
         yield start, end
@@ -144,7 +149,7 @@ def _could_be_phone(data: bytes, start: int, end: int, text: bytes) -> bool:
 
 
 def _cued(data: bytes, start: int, end: int) -> Bounds:
-    text, end = _number_at(data, start, end)
+    text, end = _number_at(data, start := _after_aside(data, start, end), end)
     digits = _digits(text)
     possible = 7 <= len(digits) <= 15 and _could_be_phone(data, start, end, text)
     if possible and (not text.isdigit() or _regions(digits) or _is_valid("+" + digits.removeprefix("00"))):
@@ -152,7 +157,7 @@ def _cued(data: bytes, start: int, end: int) -> Bounds:
 
 
 def _national(data: bytes, start: int, end: int) -> Bounds:
-    text, end = _number_at(data, start, end)
+    text, end = _number_at(data, start := _after_aside(data, start, end), end)
     digits, groups = _digits(text), [len(group) for group in _GROUP.findall(text)]
     bracketed = b"(" in text and b")" in text
     if not (9 - bracketed <= len(digits) <= 15 and _could_be_phone(data, start, end, text)):
