@@ -84,11 +84,14 @@ def main() -> None:
             for name, contract in contracts().items():
                 ratios, seconds, size = [], store_seconds(client), client.info("memory")["used_memory"]
                 for _ in range(rounds):
-                    alone, shared = (measure(contract, url, runs, receiver.url) for url in ("", f"valkey://127.0.0.1:{port}"))
+                    alone, shared = (
+                        measure(contract, url, runs, receiver.url) for url in ("", f"valkey://127.0.0.1:{port}")
+                    )
                     ratios.append([b / a for a, b in zip(alone, shared, strict=True)])
                 whole, caller = map(statistics.median, zip(*ratios, strict=True))
                 count, size = rounds * len(runs), client.info("memory")["used_memory"] - size
-                print(f"{name:24}{whole:9.2f}{caller:8.2f}{count / (store_seconds(client) - seconds):18,.0f}{size / count:17,.0f}")
+                rate = count / (store_seconds(client) - seconds)
+                print(f"{name:24}{whole:9.2f}{caller:8.2f}{rate:18,.0f}{size / count:17,.0f}")
         finally:
             server.terminate()
 

@@ -1,7 +1,6 @@
 """Real Valkey servers on loopback, and a link to one that can be cut."""
 
 import contextlib
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import redis
-from support import eventually
+from support import eventually, installed
 
 KEY = "a-key-that-the-whole-fleet-shares"
 
@@ -28,7 +27,7 @@ class Valkey:
         self.start()
 
     def start(self):
-        program = shutil.which("valkey-server") or pytest.skip("valkey-server is not installed; see CONTRIBUTING.md")
+        program = installed("valkey-server")
         file = Path(self._folder.name, "valkey.conf")
         file.write_text(f'bind 127.0.0.1\nport {self.port}\nsave ""\n{self._config}\n')
         self.process = subprocess.Popen([program, file, *self._flags], cwd=self._folder.name, stdout=subprocess.DEVNULL)

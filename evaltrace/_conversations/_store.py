@@ -34,7 +34,7 @@ class Change(Struct, frozen=True):
     put: Facts = {}
     drop: tuple[str, ...] = ()
     read: bool = True
-    keep_seconds: float = 86_400  # From the last write.
+    keep_seconds: float = 7 * 86_400  # From the last write.
     group: str = ""  # Whose `take_idle` it goes to.
 
 

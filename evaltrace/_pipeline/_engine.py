@@ -142,7 +142,7 @@ class Engine(Pipeline):
     def _keep(self, session: str, memory: Memory, known: set[bytes]) -> None:
         super()._keep(session, memory, known)
         if self._nearby is not self.store:
-            _values.keep(self._nearby, session, memory, set())
+            _values.keep(self._nearby, session, memory, set(), self.contract.monitoring.conversation_memory)
 
     def _labelled(self, run: Run, local: bool) -> Run:
         variant, stage = run.variant or self.variant(), run.stage or self.stage

@@ -142,7 +142,7 @@ class Pipeline:
         return clean
 
     def _keep(self, session: str, memory: Memory, known: set[bytes]) -> None:
-        _values.keep(self.store, session, memory, known)
+        _values.keep(self.store, session, memory, known, self.contract.monitoring.conversation_memory)
 
     def _runs(self, records: Iterable[Record]) -> list[Run]:
         spans = [record for record in records if type(record) is Span]

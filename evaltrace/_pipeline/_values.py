@@ -9,7 +9,6 @@ from evaltrace._digest import digest
 from evaltrace.redaction import Memory
 
 _FULL = "full"
-KEEP_SECONDS = 7 * 86_400
 
 
 def reading(session: str) -> Change:
@@ -31,7 +30,7 @@ def recall(store: Store, session: str, memory: Memory) -> set[bytes]:
     return set(known)
 
 
-def keep(store: Store, session: str, memory: Memory, known: set[bytes], seconds: float = KEEP_SECONDS) -> None:
+def keep(store: Store, session: str, memory: Memory, known: set[bytes], seconds: float) -> None:
     new = {digest(value.hex() + "."): (value, detector) for value, detector in memory.values() if value not in known}
     if new:
         with contextlib.suppress(StoreAway):

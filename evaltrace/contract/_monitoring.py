@@ -79,6 +79,7 @@ class Alerts(RateLimits, _AlertWindows):
 class Monitoring(Model):
     scores: Many[LabelValue] = Field((), description="Scores to count, beside those that other keys name.")
     feedback_window: Seconds = Field(86_400, description="How long a run's first decision stands.")
+    conversation_memory: Seconds = Field(7 * 86_400, description="The silence after which session rules forget it.")
     conversation_idle: Seconds = Field(600, description="The silence that ends a conversation.")
     drift: Drift = Drift()
     alerts: Alerts = Alerts()

@@ -77,7 +77,8 @@ class LiveSessions:
 def _reading(grader: Grader, run: Run) -> Change | None:
     if not grader.has_session_rules or run.session is None:
         return None
-    return Change("turns", name_of(grader.contract.feature, *conversation_of(run)))
+    name = name_of(grader.contract.feature, *conversation_of(run))
+    return Change("turns", name, keep_seconds=grader.contract.monitoring.conversation_memory)
 
 
 def _unfailed(grader: Grader, graded: Graded) -> list[str]:

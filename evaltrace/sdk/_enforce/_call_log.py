@@ -21,7 +21,8 @@ class CallLog:
 
     def _apply(self, run: Run, put: Facts, *, read: bool = True) -> Facts | None:
         name = name_of(self._grader.contract.feature, *conversation_of(run))
-        return self._store.apply([Change("calls", name, put, read=read)])[0]
+        seconds = self._grader.contract.monitoring.conversation_memory
+        return self._store.apply([Change("calls", name, put, read=read, keep_seconds=seconds)])[0]
 
     def write(self, run: Run, told: set[str], *, read: bool = False) -> Facts | None:
         """Adds the run's finished steps, and what its user said."""
