@@ -78,3 +78,11 @@ def dig(value: Any, *path: str | int) -> Any:
         except (LookupError, TypeError):
             return None
     return value
+
+
+def encoded_size(value: object) -> int:
+    """Serialising in C is several times quicker than walking the value in Python."""
+    try:
+        return len(msgspec.msgpack.encode(value))
+    except (UnicodeEncodeError, OverflowError, TypeError):
+        return len(repr(value))

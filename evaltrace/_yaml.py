@@ -18,6 +18,7 @@ MAX_DEPTH = 40
 MAX_VALUES = 200_000  # Aliases can make a small file stand for billions.
 
 _M = TypeVar("_M", bound=BaseModel)
+_QUOTED, _VALUE_ENDS = re.compile(r'"[^"\n]*"|#.*'), re.compile(r"[,\[{]|^ *- ", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
 # Text pasted from a web page has these where YAML needs a space: in the indent, or after a key's colon.
 _NO_BREAK_SPACE = re.compile(r"^[ -]*+(?:[\w.-]++:)?\xa0", re.MULTILINE)
@@ -114,6 +115,9 @@ def parse(text: str, file: str) -> Document:
     if spaced := _NO_BREAK_SPACE.search(text):
         line = text.count("\n", 0, spaced.end()) + 1
         raise InputError("this line holds a no-break space.", "Type an ordinary space.", file, line)
+    # The parser takes 20 s over a megabyte of values, so too many are found without it.
+    if MAX_VALUES < len(text) <= MAX_BYTES and len(_VALUE_ENDS.findall(_QUOTED.sub("", text))) > MAX_VALUES:
+        raise InputError(f"this passes the limit of {MAX_VALUES:,} values.", "Split it.", file)
     yaml = YAML(typ="safe", pure=True)
     try:
         root = yaml.compose(text)

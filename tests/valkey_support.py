@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import redis
-from support import eventually, installed
+from support import eventually, program
 
 KEY = "a-key-that-the-whole-fleet-shares"
 
@@ -27,10 +27,10 @@ class Valkey:
         self.start()
 
     def start(self):
-        program = installed("valkey-server")
+        server = program("valkey-server")
         file = Path(self._folder.name, "valkey.conf")
         file.write_text(f'bind 127.0.0.1\nport {self.port}\nsave ""\n{self._config}\n')
-        self.process = subprocess.Popen([program, file, *self._flags], cwd=self._folder.name, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen([server, file, *self._flags], cwd=self._folder.name, stdout=subprocess.DEVNULL)
         eventually(self._listens)
 
     def _listens(self):

@@ -6,8 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
+from evaltrace._content import encoded_size
 from evaltrace._conversations._store import NOTES_LOSSES, Change, Facts, Kind
 
 MAX_ENTRIES, MAX_BYTES = 10_000, 32 << 20  # Of each kind.
@@ -15,10 +14,7 @@ MAX_ENTRIES, MAX_BYTES = 10_000, 32 << 20  # Of each kind.
 
 def _weight(value: Any) -> int:
     """Objects take more room than their encoding, and text about as much."""
-    try:
-        size = len(msgspec.msgpack.encode(value))
-    except (UnicodeEncodeError, OverflowError):
-        size = len(repr(value))
+    size = encoded_size(value)
     return 200 + size + min(3 * size, 4000)
 
 

@@ -28,7 +28,16 @@ from evaltrace._dialects._content_keys import (
     without_content,
 )
 from evaltrace._dialects._dialect import Role
-from evaltrace._dialects._exchange import Exchange, condensed, decoded, exchange, is_silent, pair_by_place
+from evaltrace._dialects._exchange import (
+    Exchange,
+    condensed,
+    decoded,
+    exchange,
+    is_condensed,
+    is_silent,
+    outline,
+    pair_by_place,
+)
 from evaltrace._dialects._live import CONTEXT_TYPES, detached_span, may_be_a_run
 from evaltrace._dialects._lookup import (
     EXHAUSTED,

@@ -12,7 +12,8 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from evaltrace._content import dig, optional_text, parse, value_of
+from evaltrace import _names
+from evaltrace._content import dig, encoded_size, optional_text, parse, value_of
 from evaltrace._dialects._chat import Call, Entry, is_message, read_entry
 from evaltrace._dialects._content_keys import without_content
 from evaltrace._dialects._tables import dialects_of, merged
@@ -25,6 +26,7 @@ _ASKS = re.compile(r"tool.?(?:call|use)|function.?call", re.IGNORECASE)
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _DETAILS = "gen_ai.client.inference.operation.details"
 _READ = "evaltrace.exchange"
+_LONG = 2000
 _Events = list[tuple[str, dict[str, Any]]]
 
 
@@ -199,3 +201,23 @@ def decoded(span: Span) -> Span:
     if not isinstance(plain := span.attributes.get(_READ), dict):
         return span
     return msgspec.structs.replace(span, attributes=span.attributes | {_READ: msgspec.convert(plain, Exchange)})
+
+
+def is_condensed(span: Span) -> bool:
+    return isinstance(span.attributes.get(_READ), Exchange)
+
+
+def outline(span: Span) -> Span:
+    """An annotated or condensed span without its long texts. A rule that would have read them needs review."""
+    if isinstance(read := span.attributes.get(_READ), Exchange):
+
+        def short(entries: list[Entry]) -> list[Entry]:
+            return [replace(one, text=None) if len(one.text or "") > _LONG else one for one in entries]
+
+        read = replace(read, previous=short(read.previous), new=short(read.new), reply=read.reply and short(read.reply))
+        kept = {key: value for key, value in span.attributes.items() if not (type(value) is str and len(value) > _LONG)}
+        return replace(span, attributes=kept | {_READ: read})
+    if encoded_size([span.attributes, span.events]) <= _LONG:
+        return span
+    bare = without_content(span)
+    return replace(bare, attributes=bare.attributes | {_names.CONTENT_MISSING: True})

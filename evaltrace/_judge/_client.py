@@ -1,7 +1,10 @@
 """One model behind an OpenAI-compatible endpoint."""
 
+import itertools
 import json
+import math
 import os
+import re
 import threading
 import time
 from typing import Any
@@ -16,11 +19,13 @@ from evaltrace._retry_after import retry_after_seconds
 MAX_REPLY_BYTES = 1 << 20
 ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 0.5
-MAX_WAIT_SECONDS = 30
+MAX_WAIT_SECONDS = 120  # Azure asks for up to a minute.
 # After this many failed questions in a row the endpoint is left alone for a while, so an outage ends a batch quickly.
 FAILURES_BEFORE_REST = 3
 REST_SECONDS = 30
 
+_LEAST_CONTEXT = 250
+_AT_LEAST_A_TOKEN = re.compile(r"[A-Za-z]+|[0-9]+")
 _HINTS = {401: "check the API key", 403: "check the API key", 404: "check the URL and the model's name"}
 
 
@@ -79,17 +84,18 @@ class Endpoint:
 
     def _with_fallback(self, messages: list[dict[str, str]]) -> Completion:
         """Some servers refuse JSON mode, and some models a temperature. The options that worked are kept."""
-        options = dict(self._options)
-        while True:
+        given = self._options.items()
+        *some, none = (dict(kept) for n in range(len(given), -1, -1) for kept in itertools.combinations(given, n))
+        for options in (*some, none):
             try:
                 completion = self._post({"model": self.model, "messages": messages, **options})
             except Outage as outage:
-                if outage.status not in (400, 422) or not options:
+                if outage.status not in (400, 422) or options is none:
                     raise
-                options.popitem()
             else:
                 self._options = options
-                return completion
+                break
+        return completion
 
     def _post(self, body: dict[str, Any]) -> Completion:
         if self._closed.is_set():
@@ -109,7 +115,11 @@ class Endpoint:
             raise Outage(f"no answer within {self._timeout_seconds:g} s") from None
         except (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise Outage(f"the request failed ({type(error).__name__})", wait_seconds=0) from None
-        return Completion(*_content(data), time.monotonic() - began)
+        text, model, tokens = _content(data)
+        if _was_cut("\n".join(message["content"] for message in body["messages"]), tokens):
+            cause = f"the model read only {tokens:,} tokens of the prompt; give it a longer context"
+            raise Outage(cause, status=413)
+        return Completion(text, model, time.monotonic() - began)
 
     def _read(self, response: requests.Response, deadline: float) -> bytes:
         data = bytearray()
@@ -126,16 +136,27 @@ class Endpoint:
 def _refusal(response: requests.Response) -> Outage:
     status = response.status_code
     after = retry_after_seconds(response.headers.get("Retry-After"))
+    if (precise := retry_after_seconds(response.headers.get("retry-after-ms"))) is not None and after is None:
+        after = precise / 1000
     wait = (after or 0) if status in (408, 429) or status >= 500 else None
     return Outage("; ".join(filter(None, [f"HTTP {status}", _HINTS.get(status)])), wait_seconds=wait, status=status)
 
 
-def _content(data: bytes) -> tuple[str, str]:
+def _was_cut(prompt: str, tokens: int) -> bool:
+    """Ollama cuts a prompt to its context, and only the count of tokens shows it."""
+    if tokens < _LEAST_CONTEXT:
+        return False
+    fills_a_window = tokens > 2000 and abs(tokens - 2 ** round(math.log2(tokens))) <= 4 and len(prompt) > 3 * tokens
+    return fills_a_window or tokens < len(_AT_LEAST_A_TOKEN.findall(prompt))
+
+
+def _content(data: bytes) -> tuple[str, str, int]:
     try:
         document = json.loads(data)
         content = document["choices"][0]["message"].get("content") or ""
         if isinstance(content, list):
             content = "".join(part.get("text", "") for part in content)
-        return str(content), str(document.get("model") or "")
+        tokens = (document.get("usage") or {}).get("prompt_tokens")
+        return str(content), str(document.get("model") or ""), tokens if type(tokens) is int else 0
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Outage("the answer is not a chat completion; check the URL") from None

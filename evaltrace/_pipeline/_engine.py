@@ -22,7 +22,7 @@ from evaltrace.run import Graded, Run, RunRef
 
 Subscriber = Callable[[Graded, Sequence[Span]], object]
 
-_PART = "it is one service's part of a run that began in another"
+_PART = "it is only a part of its run"
 _CALLED_OUT = "it called another service, whose steps were not seen here"
 _MAX_STEP_NAMES = 2000
 
@@ -35,6 +35,8 @@ class Sight(Struct, frozen=True):
     tools: Collection[str] = ()  # Those that this process is known to have.
     parent: str | None = None  # The span that called, if that was in a run on another host.
     gap: str | None = None
+    is_part: bool = False  # Its run is counted with another piece.
+    counted: Collection[str] = ()  # The spans of this trace's runs that have been counted already.
 
 
 class Prepared(Struct):
@@ -44,7 +46,14 @@ class Prepared(Struct):
     runs: list[Run]
     sent: Sequence[Span]
     sight: Sight
+    parts: Sequence[Run] = ()
     written: bool = False
+
+
+def _top_parent(span_id: str, parents: Mapping[str, str]) -> str:
+    for _ in parents:
+        span_id = parents.get(span_id, span_id)
+    return span_id
 
 
 def _with_gap(run: Run, gap: str) -> Run:
@@ -58,9 +67,12 @@ class Engine(Pipeline):
         self, contract: Contract, *, outbox: Outbox, monitor: Monitor, variant: str = "baseline",
         stage: str | None = None, bundle: Mapping[str, object] | None = None, redactor: Filter | None = None,
         store: Store | None = None, nearby: Store | None = None, wait_seconds: float = 0,
+        limits_time: bool = False,
     ) -> None:  # fmt: skip
         """`nearby` is a store in this process, for the app's own threads."""
         super().__init__(contract, redactor, store)
+        if limits_time:
+            self.grader.limit_time()
         self.outbox, self.monitor, self._nearby = outbox, monitor, nearby or self.store
         self.variant: Callable[[], str] = lambda: variant  # A pod's changes when it is promoted.
         self.stage = stage
@@ -88,15 +100,23 @@ class Engine(Pipeline):
         except Exception as error:
             self._failed("grading", error, runs=1)
             runs = []
-        if gap := _PART if sight.parent else sight.gap:
-            runs = [_with_gap(run, gap) for run in runs]
-        return Prepared(annotated, runs, sent, sight)
+        if sight.gap:
+            runs = [_with_gap(run, sight.gap) for run in runs]
+        if not (sight.parent or sight.is_part or sight.counted):
+            return Prepared(annotated, runs, sent, sight)
+        parents = {one.span_id: one.parent_id for one in annotated if type(one) is Span}
+
+        def is_part(run: Run) -> bool:
+            is_rest = run.completeness == "incomplete" or _top_parent(run.span_id, parents) in sight.counted
+            return bool(sight.parent or sight.is_part or is_rest)
+
+        parts = [_with_gap(run, _PART) for run in runs if is_part(run)]
+        return Prepared(annotated, [run for run in runs if not is_part(run)], sent, sight, parts)
 
     def announce(self, prepared: Prepared, memory: Memory) -> list[Change]:
         """Writes what the conversation's other turns need of this one. Gives the reads that `finish` will make."""
         prepared.written = True
-        runs = () if prepared.sight.parent else prepared.runs
-        reads = [read for run in runs if (read := self._sessions.write(self.grader, run))]
+        reads = [read for run in prepared.runs if (read := self._sessions.write(self.grader, run))]
         if self.contract.redaction.fields:
             self.filter.records(prepared.records, memory)
             for session in sessions_of(prepared.records, (run.session for run in prepared.runs)):
@@ -110,10 +130,8 @@ class Engine(Pipeline):
     def finish(self, prepared: Prepared) -> Evaluation:
         results, parts = [], []
         try:
-            if prepared.sight.parent:
-                parts = list(map(self.grader.grade, prepared.runs))
-            else:
-                results = [self._grade(run, prepared) for run in prepared.runs]
+            parts = list(map(self.grader.grade, prepared.parts))
+            results = [self._grade(run, prepared) for run in prepared.runs]
         except Exception as error:
             self._failed("grading", error, runs=1)
         return Evaluation(prepared.records, results, prepared.sent, parts)

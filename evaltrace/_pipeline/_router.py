@@ -73,6 +73,7 @@ class Router:
             self.monitor.close()
             raise
         options: dict[str, Any] = {"outbox": self.outbox, "variant": variant, "stage": stage, "bundle": bundle}
+        options |= {"limits_time": is_server}
         options |= {"store": self._batches or nearby, "nearby": nearby, "wait_seconds": self.wait_seconds}
         alone = len(contracts) == 1
         self.engines = {
@@ -96,7 +97,7 @@ class Router:
         return shared_store(url, max(contract.monitoring.conversation_idle for contract in contracts))
 
     def after_fork(self, *, is_child: bool = True) -> None:
-        self._waiting: list[tuple[float, int, int, list[Change], Callable[[], None]]] = []
+        self._waiting: list[tuple[float, int, Job, list[Change], Callable[[], None]]] = []
         self._bytes, self._orphans_due = 0, 0.0
         for part in (self._batches or self.store, self._nearby, self.monitor, self.outbox) if is_child else ():
             part.after_fork()
@@ -198,11 +199,16 @@ class Router:
             job.done(engine.finish(prepared), release)
 
     def _wait(self, job: Job, reads: list[Change], then: Callable[[], None]) -> None:
-        heapq.heappush(self._waiting, (time.monotonic() + self.wait_seconds, next(self._order), job.size, reads, then))
+        heapq.heappush(self._waiting, (time.monotonic() + self.wait_seconds, next(self._order), job, reads, then))
         self._bytes += job.size
 
-    def __len__(self) -> int:
-        return len(self._waiting)
+    @property
+    def waiting_records(self) -> int:
+        return sum(len(job.records) for _, _, job, *_ in self._waiting)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
 
     def turn(self, *, everything: bool = False) -> None:
         """Goes on with the jobs that are due. Call it after each stretch of `submit`, and several times a second."""
@@ -211,7 +217,7 @@ class Router:
             self._hurried = everything or self._bytes > MAX_WAITING_BYTES
             while self._waiting and (everything or self._waiting[0][0] <= now or self._bytes > MAX_WAITING_BYTES):
                 due.append(heapq.heappop(self._waiting))
-                self._bytes -= due[-1][2]
+                self._bytes -= due[-1][2].size
             reads = (change for *_, changes, _then in due for change in changes)
             with self._batches.read_ahead(reads) if self._batches else contextlib.nullcontext():
                 for *_, then in due:
@@ -240,5 +246,5 @@ class Router:
     def _count_orphans(self, spans: dict[str, Span], taken: set[str]) -> None:
         """Their root never came, or came and went. They have been exported, and are only graded and counted."""
         if left := [span for span in spans.values() if span.span_id not in taken and span.name]:
-            sight = Sight(parent="late") if taken or not self._is_server else Sight(gap="its root reached no host")
+            sight = Sight(is_part=True) if taken or not self._is_server else Sight(gap="its root reached no host")
             self._route(Job([], lambda evaluation, release: release(evaluation), Memory(), left, sight))

@@ -92,7 +92,8 @@ class Pipeline:
         self._count(evaluation, exported)
         records = evaluation.records if chosen is None else chosen
         try:
-            roots = {graded.run.span_id: graded for graded in evaluation.results}
+            failed = (graded for graded in evaluation.parts if graded.verdict == "fail")
+            roots = {graded.run.span_id: graded for graded in (*evaluation.results, *failed)}
             records = [
                 self._with_verdicts(one, roots[one.span_id]) if one.span_id in roots and type(one) is Span else one
                 for one in records

@@ -15,6 +15,7 @@ from evaltrace.grading._rules._input import RuleCheck, RuleInput
 from evaltrace.grading._rules._recorded import with_record
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import conversations, heard, joined, unseen
+from evaltrace.grading._time_limit import TimeLimited
 from evaltrace.grading._unanswered import as_if, either_way, unanswered
 from evaltrace.grading._values import labels_of
 from evaltrace.run import Graded, Run, Step, Verdict
@@ -57,6 +58,13 @@ class Grader:
         self._keeps = [(Matcher(one, contract), parts) for rule, parts in wide if parts for _, one in rule.selectors()]
         self.has_session_rules = any(rule.scope == "session" for rule in rubric.values())
         self.reads_content = any(rule.python or RULE_KINDS[rule.kind].reads(rule.body) for rule in rubric.values())
+
+    def limit_time(self) -> None:
+        """From now on a `python` rule that is too slow needs review."""
+        rubric = self.contract.rubric
+        self._checks = [
+            (name, TimeLimited(one) if rubric[name].python else one, wide) for name, one, wide in self._checks
+        ]
 
     def grade(self, run: Run, earlier: Sequence[Run] | None = None, *, more: bool = False) -> Graded:
         """`earlier` are all the runs before this one in its conversation, if known. `more`: others may follow."""

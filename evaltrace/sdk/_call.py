@@ -4,12 +4,11 @@ Content is kept here and joined to the span inside the pipeline, so no other spa
 """
 
 import functools
-import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
@@ -24,13 +23,13 @@ from evaltrace.redaction import Cut, marker
 from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._collect._tracker import Ending
 from evaltrace.sdk._intercept import Interception, intercepting
+from evaltrace.sdk._origin import is_sure, origin
 from evaltrace.sdk._snapshot import MAX_BYTES, snapshot, take_aside
 from evaltrace.sdk._spec import Spec
 
 _ERROR = trace.Status(trace.StatusCode.ERROR)
 _TOO_LARGE = marker("too_large")
 _MAX_FRAMES = 40
-ORIGIN = "_evaltrace_origin"  # The attribute in which a thread keeps its origin.
 
 _Place = tuple[otel_context.Context, "Call | None", list[trace.Link] | None]  # A parent, its call, and links.
 _get_context, _attach = otel_context.get_current, otel_context.attach
@@ -55,24 +54,9 @@ class Host(Protocol):
 
     def count_withheld(self) -> None: ...
 
+    def doubt_open_runs(self) -> None: ...
+
     on_end: "Callable[[Call], None] | None"
-
-
-class Origin(NamedTuple):
-    context: otel_context.Context
-    call: "Call | None"
-    group: OpenRun
-    interception: Interception | None
-
-
-def origin(context: otel_context.Context) -> Origin | None:
-    """Where this thread was started, if in a run, and if the thread has no span of its own.
-
-    A plain thread may live on and serve other requests, so it is never put in the run's context. Only its
-    otherwise stray steps are.
-    """
-    found: Origin | None = getattr(threading.current_thread(), ORIGIN, None)
-    return found if found and not trace.get_current_span(context).get_span_context().is_valid else None
 
 
 class Call:
@@ -135,7 +119,9 @@ class Call:
             return context, self.outer, None
         if start := origin(context):
             self.interception = self.interception or start.interception
-            if start.group.running:
+            if not is_sure(start):
+                self.host.doubt_open_runs()
+            elif start.group.running:
                 return start.context, start.call, None
         return self._attached(context), None, None
 

@@ -65,6 +65,18 @@ def _watch_once() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork)
     multiprocessing.util.register_after_fork(_close, _close_with_child)
+    exit_at_once = os._exit
+
+    @functools.wraps(exit_at_once)
+    def close_and_exit(status: int) -> None:
+        """The workers of Celery, RQ and others end so, with no exit handlers."""
+        try:
+            if _postponed is None:
+                _close()
+        finally:
+            exit_at_once(status)
+
+    os._exit = close_and_exit  # type: ignore[assignment]
 
 
 def watch() -> None:

@@ -16,13 +16,14 @@ from evaltrace._records import Attributes, Scope, Span
 from evaltrace.contract import Contract
 from evaltrace.redaction import Memory
 from evaltrace.run import Decision, Graded, RunRef
-from evaltrace.sdk._call import Call, current, origin
+from evaltrace.sdk._call import Call, current
 from evaltrace.sdk._collect._delivery import Delivery
 from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._collect._thread import PipelineThread
 from evaltrace.sdk._collect._verify_report import VerifyReporter
 from evaltrace.sdk._enforce._enforcer import Enforcer
 from evaltrace.sdk._intercept import intercepting
+from evaltrace.sdk._origin import is_sure, origin
 from evaltrace.sdk._otel import _protect
 from evaltrace.sdk._otel._bridge import SpanBridge
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
@@ -153,7 +154,7 @@ class Runtime:
         if group:
             return group if group.is_run else None
         start = origin(otel_context.get_current())
-        return start.group if start and start.group.running else None
+        return start.group if start and start.group.running and is_sure(start) else None
 
     def current_call(self) -> Call | None:
         return current.get()
@@ -161,6 +162,13 @@ class Runtime:
     @property
     def is_watched(self) -> bool:
         return not self.spans.alone
+
+    def doubt_open_runs(self) -> None:
+        """A step is being taken for one of them, and nothing says which."""
+        _diagnostics.warn("a worker thread took a step for an unknown run; hand it work through queue.Queue or a pool")
+        for group in list(self.tracker.live):
+            if group.is_run and group.running:
+                group.lost = group.lost or "a worker thread took a step that may have been this run's"
 
     def count_withheld(self) -> None:
         self.engine.monitor.redacted({"too_large": 1})

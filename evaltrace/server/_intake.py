@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from evaltrace import _diagnostics, _names
-from evaltrace._pipeline import Evaluation, Job, Release, Router
+from evaltrace._pipeline import Evaluation, Job, Release, Router, Sight
 from evaltrace._records import Attributes, Record, Resource, Scope, Span
 from evaltrace.exporters import Signal
 from evaltrace.redaction import Memory
@@ -58,6 +58,8 @@ class Intake:
     def check_ready(self) -> None:
         if self.draining:
             raise Refusal(503, "shutting down.")
+        if self._ticked and time.monotonic() - self._ticked > READ_SECONDS:
+            raise Refusal(503, "the pipeline is not moving.")
         if self.router.outbox.room() < _ROOM_BYTES:
             raise Refusal(503, "the backend is not keeping up, and the queue for it is full.")
 
@@ -149,35 +151,51 @@ class Intake:
         self._send(everything=everything)
 
     def _release(self, everything: bool = False) -> bool:
-        size = 0
+        size, until, is_cut = 0, time.monotonic() + _TURN_SECONDS, False
         for piece in self._traces.due(time.monotonic(), everything=everything):
             self.spans += len(piece.spans)
             self._submit(piece)
-            if (size := size + piece.size) >= _GROUP_BYTES:
+            if is_cut := (size := size + piece.size) >= _GROUP_BYTES or time.monotonic() > until:
                 break
         self._send()
-        return size >= _GROUP_BYTES
+        return is_cut
 
     def _submit(self, piece: Piece) -> None:
         records: list[Record] = [*piece.spans.values(), *piece.logs]
         self._leaving[piece.trace_id] = piece
         try:
-            self.router.submit(Job(records, functools.partial(self._done, piece), piece.memory, size=piece.size))
+            self.router.submit(
+                Job(
+                    records,
+                    functools.partial(self._done, piece),
+                    piece.memory,
+                    (),
+                    Sight(counted=piece.counted),
+                    piece.size,
+                )
+            )
         except Exception as error:
             _diagnostics.fault("processing traces", error)
             self.router.monitor.dropped("internal_error", len(records))
         if piece.trace_id in self._leaving:
+            piece.counted = [*piece.counted, *piece.spans]  # As good as counted, since it waits with its conversation.
             self._traces.remember(piece)
 
     def _done(self, piece: Piece, evaluation: Evaluation, release: Release) -> None:
         self._leaving.pop(piece.trace_id, None)
         self._clean += release(evaluation, piece.memory)
         self.runs += len(evaluation.results)
+        runs = [graded.run for graded in evaluation.results]
+        piece.counted = [
+            *piece.counted,
+            *(run.span_id for run in runs),
+            *(step.id for run in runs for step in run.steps),
+        ]
         self._traces.remember(piece)
 
     def _send(self, *, everything: bool = False) -> None:
         self.router.turn(everything=everything)
-        if not len(self.router):
+        if self.router.is_idle:
             self._leaving.clear()
         clean, self._clean = self._clean, []
         try:

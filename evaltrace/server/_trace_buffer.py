@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.msgpack import encode as _pack
 from msgspec.structs import replace
 
 from evaltrace import _names
+from evaltrace._content import encoded_size
 from evaltrace._dialects import role
 from evaltrace._records import Log, Record, Span
 from evaltrace.redaction import Memory
@@ -45,6 +45,7 @@ class Piece(Struct, gc=False):
     memory: Memory
     spans: dict[str, Span] = {}
     logs: list[Log] = []
+    counted: Sequence[str] = ()  # The roots and steps of the trace's runs that have been counted.
     size: int = 0
 
 
@@ -53,24 +54,17 @@ class _Past(Struct, gc=False):
 
     span_ids: str = ""
     awaited: str = ""  # Parents that had not come when their children were released.
+    counted: str = ""
     memory: Memory | None = None
     size: int = 0
 
 
-def _size(value: object) -> int:
-    """Serialising in C is several times quicker than walking the value in Python."""
-    try:
-        return len(_pack(value))
-    except (UnicodeEncodeError, OverflowError):
-        return len(repr(value))
-
-
 def _weight(spans: list[Span], logs: list[Log]) -> int:
     """Roughly the memory that records hold, apart from their resources and scopes."""
-    size = _size([(s.name, s.attributes, s.events, s.links, s.status_message, s.trace_state) for s in spans])
+    size = encoded_size([(s.name, s.attributes, s.events, s.links, s.status_message, s.trace_state) for s in spans])
     objects = sum([_RECORD_OBJECTS + len(s.attributes) + _RECORD_OBJECTS * len(s.events + s.links) for s in spans])
     if logs:
-        size += _size([(log.body, log.attributes, log.event_name, log.severity_text) for log in logs])
+        size += encoded_size([(log.body, log.attributes, log.event_name, log.severity_text) for log in logs])
         objects += sum(_RECORD_OBJECTS + len(log.attributes) for log in logs)
     return size + _OBJECT_BYTES * objects
 
@@ -166,7 +160,7 @@ class Traces:
         for record in records:
             by_trace[record.trace_id].append(record)
         origins = {record.resource for record in records} | {record.scope for record in records}
-        share = sum(map(_size, origins)) // max(len(by_trace), 1)
+        share = sum(map(encoded_size, origins)) // max(len(by_trace), 1)
         return sum(self._add(trace_id, some, now, share) for trace_id, some in by_trace.items())
 
     def _add(self, trace_id: str, records: list[Record], now: float, origin_bytes: int) -> int:
@@ -221,6 +215,7 @@ class Traces:
         if past.awaited and not self.waits.shared:
             _mark_gaps(piece.spans, past.awaited.split())
             awaited |= set(past.awaited.split()) - piece.spans.keys()
+        piece.counted = () if self.waits.shared else past.counted.split()
         past.span_ids, past.awaited = " ".join([past.span_ids, *piece.spans]), " ".join(awaited)
         self._past[piece.trace_id] = past
         return piece
@@ -228,8 +223,14 @@ class Traces:
     def remember(self, piece: Piece) -> None:
         """Call once a piece has been through the filter, which is when its memory of values is filled."""
         if past := self._past.get(piece.trace_id):
-            past.memory = piece.memory or None
-            size = 400 + len(past.span_ids) + len(past.awaited) + (piece.memory.size if piece.memory else 0)
+            past.memory, past.counted = piece.memory or None, " ".join({*past.counted.split(), *piece.counted})
+            size = (
+                400
+                + len(past.span_ids)
+                + len(past.awaited)
+                + len(past.counted)
+                + (piece.memory.size if piece.memory else 0)
+            )
             self._past_size += size - past.size
             past.size = size
         while self._past_size > self.max_bytes // 4:

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import threading
@@ -12,6 +13,7 @@ from evaltrace._errors import ContractError
 from evaltrace._evidence._identity import same_model
 from evaltrace._evidence._run_view import sampled, view
 from evaltrace._judge import _client
+from evaltrace._judge._client import Endpoint, Outage
 from evaltrace._judge._panel import Panel
 from evaltrace.contract import load
 from evaltrace.redaction import Filter
@@ -213,6 +215,32 @@ def test_a_retry_after_that_is_a_far_date_is_not_waited_for(server):
     server.answer = lambda _: (429, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, "")
     assert judge_with(server.url, repeats=1)().cause == "outage"
     assert len(server.requests) == 1
+
+
+def test_a_model_that_refuses_a_temperature_keeps_json_mode(server):
+    server.answer = lambda request: (400, {}, "") if "temperature" in request else verdict(5)
+    assert judge_with(server.url)().verdict == "pass"
+    assert "response_format" in server.requests[-1]
+
+
+def test_a_wait_of_45_seconds_is_waited_for(server, monkeypatch):
+    replies, waits = iter([(429, {"Retry-After": "45"}, ""), (429, {"retry-after-ms": "33000"}, "")]), []
+    server.answer = lambda _: next(replies, verdict(5))
+    wait = threading.Event.wait
+    monkeypatch.setattr(
+        threading.Event, "wait", lambda self, s=None: waits.append(s) if s in (33, 45) else wait(self, s)
+    )
+    assert judge_with(server.url, repeats=1)().verdict == "pass"
+    assert waits == [45, 33]
+
+
+@pytest.mark.parametrize(("words", "tokens", "is_cut"), [(3000, 2048, True), (3000, 4096, True), (3000, 4500, False)])
+def test_a_prompt_that_the_server_cut_is_not_scored(server, words, tokens, is_cut):
+    reply = {"choices": [{"message": {"content": "{}"}}], "usage": {"prompt_tokens": tokens}}
+    server.answer = lambda _: (200, {}, json.dumps(reply))
+    model = Endpoint(server.url, "m", api_key_env="NONE", temperature=0, timeout_seconds=5)
+    with pytest.raises(Outage, match="longer context") if is_cut else contextlib.nullcontext():
+        assert model.complete([{"role": "user", "content": "refund " * words}]).text == "{}"
 
 
 def test_options_that_a_server_refuses_are_dropped_once(server):

@@ -1,5 +1,6 @@
 """OTLP protobuf to records."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from evaltrace._errors import InputError
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
+from evaltrace.ingest._formats._bad_text import with_valid_text
 from evaltrace.ingest._formats._ids import SPAN, TRACE, bad_id
 from evaltrace.ingest._formats._origins import shared_resource, shared_scope
 
@@ -84,7 +86,9 @@ def _log(log: Any, resource: Resource, scope: Scope) -> Log:
 
 def _parse(kind: Any, data: bytes) -> Any:
     try:
-        return kind.FromString(data)
+        with contextlib.suppress(DecodeError):
+            return kind.FromString(data)
+        return kind.FromString(with_valid_text(kind, data))
     except DecodeError:
         raise InputError("the OTLP protobuf is cut off, damaged or nested too deep.", "Export it again.") from None
 

@@ -29,6 +29,7 @@ class OpenRun:
         "attributes",
         "called_out",
         "content",
+        "counted",
         "events",
         "executor",
         "held_since",
@@ -45,6 +46,7 @@ class OpenRun:
         "running",
         "seen",
         "sent",
+        "sent_size",
         "size",
         "so_far",
         "trace_id",
@@ -61,7 +63,8 @@ class OpenRun:
         self.members: list[int] = []
         self.waiting: list[Span | Log] = []
         self.sent: list[Span] = []  # Exported early, and kept to grade the run.
-        self.size = 0
+        self.size = self.sent_size = 0
+        self.counted = False
         self.seen = self.held_since = time.monotonic()
         self.lost: str | None = None  # Why the run cannot be seen whole.
         self.memory = Memory()

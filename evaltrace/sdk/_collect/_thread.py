@@ -1,5 +1,6 @@
 """The thread that runs the pipeline, and asking it to flush or stop."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from evaltrace.sdk._collect._tracker import Tracker
 from evaltrace.sdk._collect._verify_report import VerifyReporter
 from evaltrace.sdk._collect._worker import Worker
 
-_PAUSE_SECONDS, _TICK_SECONDS, _INLINE_SECONDS = 0.25, 1, 5
+_PAUSE_SECONDS, _TICK_SECONDS, _INLINE_SECONDS, _PARK_SECONDS = 0.25, 1, 5, 3
+_LOOP_BYTES, _LOOP_SECONDS = 32 << 10, 0.002  # The most that an event loop's thread works, and waits, for us.
 
 
 class PipelineThread:
@@ -43,13 +45,29 @@ class PipelineThread:
             self._worker.sweep(closing=True)
 
         if not (stopped := self._ask(finish, timeout_seconds)):
-            self._router.monitor.dropped("shutdown", len(self.tracker.queue))
+            self._abandon()
         return stopped
+
+    def _abandon(self) -> None:
+        """A thread that is inside RE2 as the interpreter ends aborts the process, so it is stopped between two runs."""
+        self._stopping = self._worker.abandoned = True
+        is_parked = not self.is_here and self._turn.acquire(timeout=_PARK_SECONDS)
+        lost = self._worker.give_up() if is_parked else len(self.tracker.queue)
+        self._router.monitor.dropped("shutdown", lost)
+        if lost:
+            _diagnostics.warn("there was no time left to export these; call flush() with a longer timeout", spans=lost)
 
     def work_inline(self) -> None:
         """For an app whose own processor exports before `end()` returns, and may count on that."""
-        if not self.is_here:
-            self._in_turn(self._worker.drain, self._worker.export_outside_runs, timeout_seconds=_INLINE_SECONDS)
+        if self.is_here:
+            return
+        in_loop = "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
+        steps, seconds = (
+            (self._worker.drain, self._worker.export_outside_runs),
+            _LOOP_SECONDS if in_loop else _INLINE_SECONDS,
+        )
+        if (in_loop and self.tracker.bytes > _LOOP_BYTES) or not self._in_turn(*steps, timeout_seconds=seconds):
+            self.tracker.wake.set()
 
     def pause(self, timeout_seconds: float) -> Callable[[], None] | None:
         """Waits until the pipeline is between turns, and keeps it there. Returns what lets it go on."""
@@ -70,7 +88,7 @@ class PipelineThread:
         return done.wait(timeout_seconds) and succeeded[0]
 
     def _in_turn(self, *steps: Callable[[], None], timeout_seconds: float = -1) -> bool:
-        if not self._turn.acquire(timeout=timeout_seconds):
+        if self._worker.abandoned or not self._turn.acquire(timeout=timeout_seconds):
             return False
         self._turn_holder = threading.get_ident()
         try:

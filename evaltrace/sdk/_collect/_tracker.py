@@ -9,12 +9,13 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from evaltrace import _diagnostics
-from evaltrace._dialects import may_be_a_run
+from evaltrace._dialects import condensed, may_be_a_run, outline, role
 from evaltrace._records import Attributes, Event, Record, Span
 from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
 
 MAX_BYTES = 64 << 20
+_SMALL = 4096
 MAX_TRACKED_SPANS = 200_000
 BATCH = 256
 _OVERHEAD = 1500  # What a span weighs beside its text.
@@ -87,9 +88,8 @@ class Tracker:
             if self.on_ended and group and not call:
                 self.on_ended(group, record)
             size = call.size if call else _weight([record.attributes, *(event.attributes for event in record.events)])
-            queued = self.put(
-                group, replace(record, flags=record.flags & ~SAMPLED) if hidden else record, span_id, size
-            )
+            record = replace(record, flags=record.flags & ~SAMPLED) if hidden else record
+            queued = self.put(group, record, span_id, size) or self._put_outline(group, record, span_id)
         except Exception as error:
             _diagnostics.fault("reading a span", error)
             queued = self._drop("internal_error")
@@ -97,6 +97,12 @@ class Tracker:
             group.lost = "one of its spans was dropped"
             group.open.discard(span_id)
         return group
+
+    def _put_outline(self, group: OpenRun | None, record: Span, span_id: int) -> bool:
+        """A model's span that cannot be exported is large for its history, which grading does not need."""
+        if not (group and group.root_id != span_id and role(record) == "model"):
+            return False
+        return self.put(group, outline(condensed(record)), span_id, 0, counted=True)
 
     def logged(self, record: Any, converter: Converter) -> None:
         log = converter.log(record)
@@ -108,13 +114,15 @@ class Tracker:
         self._on_drop(reason, 1)
         return False
 
-    def put(self, group: OpenRun | None, record: Record, span_id: int, size: int) -> bool:
+    def put(self, group: OpenRun | None, record: Record, span_id: int, size: int, *, counted: bool = False) -> bool:
+        # Small records have a reserve, so that large ones cannot keep a run's steps and root out.
+        limit = MAX_BYTES if size < _SMALL else MAX_BYTES - MAX_BYTES // 8
         size += _OVERHEAD
         with self._lock:
-            if fits := self.bytes + size <= MAX_BYTES:
+            if fits := self.bytes + size <= limit:
                 self.bytes += size
         if not fits:
-            return self._drop("memory")
+            return False if counted else self._drop("memory")
         self.queue.append((group, record, span_id, size))
         if len(self.queue) >= BATCH or self.bytes > MAX_BYTES // 8:
             self._hurry()

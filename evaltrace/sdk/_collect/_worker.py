@@ -3,10 +3,12 @@
 import functools
 import time
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType
 
 from msgspec.structs import replace
 
-from evaltrace import _diagnostics, _names
+from evaltrace import _diagnostics, _dialects, _names
+from evaltrace._content import encoded_size
 from evaltrace._dialects import role
 from evaltrace._pipeline import Engine, Evaluation, Job, Release, Router, Sight
 from evaltrace._records import Log, Record, Span
@@ -25,6 +27,8 @@ MAX_OPEN_GROUPS = 10_000
 MAX_GROUP_SPANS = 10_000
 _FAILURES_PER_SECOND, _FAILURES_AT_ONCE = 1, 20  # Failed runs that are exported although the sampler dropped them.
 _SUBMIT_RECORDS, _SUBMIT_BYTES = 512, 2 << 20
+_GREENLET_SECONDS = 0.01
+_SPAN_BYTES = 800
 
 
 class Worker:
@@ -43,17 +47,21 @@ class Worker:
         self._held_bytes = 0
         self._allowance, self._allowance_at = float(_FAILURES_AT_ONCE), time.monotonic()
         self.failures = 0
+        self.abandoned = False  # The process is ending, and cannot wait for the rest.
+        # Under gevent or eventlet our thread is a greenlet, which nothing preempts.
+        self._is_greenlet, self._yield_at = not isinstance(time.sleep, BuiltinFunctionType), 0.0
 
     def drain(self) -> None:
         """Handles what was queued when it was called, and no more, so that a busy app cannot keep it going."""
         tracker = self._tracker
         for _ in range(len(tracker.queue)):
+            if self.abandoned:
+                return
             tracker.progress = time.monotonic()
             self._take(tracker.queue.popleft())
             if self._held_bytes > MAX_BYTES // 2:
                 self._make_room()
-            if len(self._ready) >= _SUBMIT_RECORDS or self._ready_bytes >= _SUBMIT_BYTES:
-                self._submit()
+            self._submit_if_full()
         self._router.turn()
         self._submit()
 
@@ -68,7 +76,11 @@ class Worker:
         group.seen = self._tracker.progress
         if not group.waiting:
             group.held_since = group.seen
-        group.waiting.append(record)
+        if type(record) is Span and _dialects.is_condensed(record):  # There was no room for the whole of it.
+            group.sent.append(record)
+            group.sent_size += size
+        else:
+            group.waiting.append(record)
         if span_id:
             group.open.discard(span_id)
             group.members.append(span_id)
@@ -77,7 +89,7 @@ class Worker:
                 self._finish(group)
         elif len(group.members) >= MAX_GROUP_SPANS:
             self._finish(group, f"it has over {MAX_GROUP_SPANS:,} spans")
-        elif len(group.waiting) % HOLD_RECORDS == 0:
+        elif group.waiting and len(group.waiting) % HOLD_RECORDS == 0:
             self._export_early(group)
 
     def _hand_up(self, group: OpenRun, last: Record) -> bool:
@@ -92,6 +104,7 @@ class Worker:
         above.sent += group.sent
         above.members += group.members
         above.size += group.size
+        above.sent_size += group.sent_size
         above.memory.absorb(group.memory)
         self._tracker.groups.update(dict.fromkeys(group.members, above))
         self._tracker.live.pop(group, None)
@@ -107,6 +120,9 @@ class Worker:
         now = time.monotonic()
         groups = list(self._tracker.live)
         for index, group in enumerate(groups):
+            if self.abandoned:
+                return
+            self._submit_if_full()
             if closing or now - group.seen > IDLE_SECONDS or index < len(groups) - MAX_OPEN_GROUPS:
                 self._finish(group, "it had not ended", forget=True)
             elif not group.open and group.lost:
@@ -125,11 +141,30 @@ class Worker:
         self._submit()
 
     def _make_room(self) -> None:
-        for group in list(self._tracker.live):
-            if self._held_bytes <= MAX_BYTES // 4:
-                return
-            if group.size:
-                self._finish(group, "it stayed open while the pipeline's memory filled")
+        """The least harmful way first. Only the last keeps a run from being graded whole."""
+        for relieve, enough in (self._export_early, 0.25), (self._slim, 0.4), (self._evict, 0.45):
+            for group in list(self._tracker.live):
+                if self._held_bytes <= MAX_BYTES * enough:
+                    break
+                if group.size:
+                    relieve(group)
+                    self._submit_if_full()
+
+    def _slim(self, group: OpenRun) -> None:
+        self._hold(group, list(map(_dialects.outline, group.sent)))
+
+    def _evict(self, group: OpenRun) -> None:
+        self._finish(group, "it stayed open while the pipeline's memory filled")
+
+    def _hold(self, group: OpenRun, sent: list[Span], *, kept: int = 0) -> None:
+        """What has left takes only the room of what is kept to grade it. The first `kept` are weighed already."""
+        group.sent_size = (group.sent_size if kept else 0) + sum(map(_weight, sent))
+        group.sent[kept:] = sent
+        freed = group.size - group.sent_size - sum(map(_weight, group.waiting))
+        group.size -= freed
+        self._held_bytes -= freed
+        self._ready_bytes += max(freed, 0)
+        self._tracker.release(freed)
 
     def _export_early(self, group: OpenRun) -> None:
         # The root takes the verdict, and spans that the sampler dropped are exported only if the run fails.
@@ -138,13 +173,16 @@ class Worker:
         for record in group.waiting:
             waits = isinstance(record, Span) and (record.span_id == root or not record.flags & SAMPLED)
             (later if waits else early).append(record)
+        if not early:
+            return
         group.waiting = later
         group.held_since = self._tracker.progress = time.monotonic()
         try:
             engine = self._engine_of(group)
             engine.filter.learn(group.unseen(), group.memory)
             early = self._router.annotated(early)
-            group.sent += [record for record in early if type(record) is Span]
+            logs = [record for record in early if type(record) is Log]
+            self._hold(group, [_to_grade(one, logs) for one in early if type(one) is Span], kept=len(group.sent))
             self._ready += engine.redacted(self._prepared(group, early), group.memory, [group.session])
         except Exception as error:
             self._failed("exporting spans", error, len(early))
@@ -154,9 +192,12 @@ class Worker:
         tracker.progress = time.monotonic()
         group.lost = group.lost or unfinished
         records, sent, size = group.waiting, group.sent, group.size
+        # A run that is graded in pieces is counted with the one that has its root, or else with its last.
+        is_last = forget or group.root_id not in group.open
         try:
             if records or sent:
-                self._process(group, records, sent)
+                self._process(group, records, sent, is_part=group.is_run and (group.counted or not is_last))
+                group.counted = group.counted or is_last
         except Exception as error:
             self._failed("processing a run", error, len(records))
         for span_id in (*group.members, *(list(group.open) if forget else ())):
@@ -167,7 +208,7 @@ class Worker:
         if not group.open:
             tracker.live.pop(group, None)
             group.lost = group.lost or "a step outlived its run"  # For a span that joins it after all.
-        group.waiting, group.sent, group.members, group.size = [], [], [], 0
+        group.waiting, group.sent, group.members, group.size, group.sent_size = [], [], [], 0, 0
         group.content.clear()
         group.so_far = group.so_far if group.open else None
         self._held_bytes -= size
@@ -178,14 +219,20 @@ class Worker:
         """Spans of no known feature get the filter that is as strict as any."""
         return self._router.engines.get(group.feature or "", self._router.common)
 
-    def _process(self, group: OpenRun, records: list[Record], sent: list[Span]) -> None:
+    def _process(self, group: OpenRun, records: list[Record], sent: list[Span], *, is_part: bool = False) -> None:
         router = self._router
         if group.open or group.unexported:
             self._engine_of(group).filter.learn(group.unseen(content=bool(group.open)), group.memory)
         self._learn_from_open_roots(group)
         first = next((one for one in records if type(one) is Span and one.trace_state), None) if group.is_run else None
         parent = caller_of(first.trace_state, router.engine_for(group.feature).contract.feature) if first else None
-        sight = Sight(local=True, called_out=_called_out(group, [*sent, *records]), tools=wrapped_tools, parent=parent)
+        sight = Sight(
+            local=True,
+            called_out=_called_out(group, [*sent, *records]),
+            tools=wrapped_tools,
+            parent=parent,
+            is_part=is_part,
+        )
         done = functools.partial(self._export, group)
         router.submit(Job(self._with_labels(group, records), done, group.memory, sent, sight, group.size))
         if group.above and group.memory:
@@ -249,6 +296,19 @@ class Worker:
                 [Span("", "", "", "", 0, 0, attributes_of(root)) for root in roots], group.memory
             )
 
+    def _submit_if_full(self) -> None:
+        if len(self._ready) >= _SUBMIT_RECORDS or self._ready_bytes >= _SUBMIT_BYTES:
+            self._submit()
+        if self._is_greenlet and time.monotonic() > self._yield_at:
+            time.sleep(0.001)
+            self._yield_at = time.monotonic() + _GREENLET_SECONDS
+
+    def give_up(self) -> int:
+        """Hands on what is ready, and says how many records will never be."""
+        self._submit()
+        waiting = sum(len(group.waiting) for group in list(self._tracker.live))
+        return len(self._tracker.queue) + waiting + self._router.waiting_records
+
     def _submit(self) -> None:
         ready, self._ready, self._ready_bytes = self._ready, [], 0
         try:
@@ -256,6 +316,15 @@ class Worker:
                 self._deliver(ready)
         except Exception as error:
             self._failed("exporting spans", error, len(ready))
+
+
+def _to_grade(span: Span, logs: Sequence[Log]) -> Span:
+    own = [log for log in logs if log.span_id == span.span_id]
+    return _dialects.condensed(span, own) if role(span) == "model" else span
+
+
+def _weight(record: Record) -> int:
+    return _SPAN_BYTES + encoded_size([record.attributes, record.events if isinstance(record, Span) else record.body])
 
 
 def _called_out(group: OpenRun, records: Sequence[Record]) -> bool:

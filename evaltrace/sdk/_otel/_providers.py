@@ -1,5 +1,6 @@
 """Finding or making the providers, and taking our place on them."""
 
+import os
 import weakref
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from evaltrace.sdk._otel import _private
 from evaltrace.sdk._otel._bridge import LogBridge, Mode, SpanBridge, bypasses
 
 B = TypeVar("B", SpanBridge, LogBridge)
+MAX_ATTRIBUTES = 20_000
 _UNLIMITED = SpanLimits.UNSET
 _SAMPLED = sampling.SamplingResult(sampling.Decision.RECORD_AND_SAMPLE)
 _bridges: "weakref.WeakKeyDictionary[Any, SpanBridge | LogBridge]" = weakref.WeakKeyDictionary()
@@ -67,7 +69,10 @@ def length_limit() -> int | None:
 def _new_tracer_provider() -> TracerProvider:
     _limits()
     # We cut after redaction, so the SDK must not cut before it.
-    limits = SpanLimits(max_attribute_length=_UNLIMITED, max_span_attribute_length=_UNLIMITED)
+    lengths = {"max_attribute_length": _UNLIMITED, "max_span_attribute_length": _UNLIMITED}
+    # A flattened history takes several attributes a message, and past the usual 128 the model's reply is lost.
+    is_set = any(map(os.environ.get, ("OTEL_ATTRIBUTE_COUNT_LIMIT", "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT")))
+    limits = SpanLimits(max_span_attributes=None if is_set else MAX_ATTRIBUTES, **lengths)
     provider = TracerProvider(span_limits=limits, shutdown_on_exit=False)
     _made.add(provider)
     return provider
