@@ -22,7 +22,6 @@ from evaltrace._dialects._chat import (
 from evaltrace._dialects._content_keys import (
     PAYLOAD_KEYS,
     STRUCTURAL_KEYS,
-    describes_content,
     is_content,
     is_content_event,
     without_content,
@@ -69,6 +68,7 @@ from evaltrace._dialects._lookup import (
     tool_name,
     traces_calls,
 )
+from evaltrace._dialects._metadata import is_instrumented, is_metadata, remnant
 from evaltrace._dialects._payloads import answer, arguments, documents, has_words, question, result, words_in
 from evaltrace._dialects._prices import estimate
 from evaltrace._dialects._tables import dialects_of

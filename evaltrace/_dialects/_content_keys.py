@@ -39,10 +39,6 @@ def is_content_event(name: str) -> bool:
     return name.startswith(_EVENTS) and name != _names.EVALUATION_EVENT
 
 
-def describes_content(key: str) -> bool:
-    return bool(_DESCRIBES.search(key)) or key in ("gen_ai.system", _names.MODEL, "gen_ai.response.model")
-
-
 def without_content(span: Span) -> Span:
     """To hold it cheaply. This is no redaction."""
     kept = {key: value for key, value in span.attributes.items() if type(value) in (int, float) or not is_content(key)}

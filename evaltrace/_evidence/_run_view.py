@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evaltrace._evidence._folder import beside
 from evaltrace.contract import Contract
@@ -36,6 +37,13 @@ class View(Struct, frozen=True, kw_only=True):
     incomplete: bool = False
     crashed: bool = False
     earlier: tuple[tuple[Any, Any], ...] = ()  # The request and the answer of each turn before this one.
+
+    def under(self, contract: Contract) -> "View":
+        """As it may be stored and shown. A transcript or a raw trace holds content whatever the contract says."""
+        if contract.redaction.content != "none":
+            return self
+        steps = tuple(replace(step, arguments=None, result=None) for step in self.steps)
+        return replace(self, question=None, response=None, steps=steps, earlier=())
 
 
 def _data(text: str | None) -> Any:

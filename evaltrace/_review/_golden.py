@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from evaltrace._errors import InputError
 from evaltrace._evidence import View, current_bundle, inspect_artifacts, names_a_person, read_findings, read_junit
@@ -181,10 +180,7 @@ def _against_content(path: Path, data: bytes, clean: Filter, memory: Memory) -> 
 
 
 def _snapshot(graded: Graded, seen: View, contract: Contract, clean: Filter) -> dict[str, Any]:
-    run = graded.run
-    if contract.redaction.content == "none":
-        steps = tuple(replace(step, arguments=None, result=None) for step in seen.steps)
-        seen = replace(seen, question=None, response=None, steps=steps)
+    run, seen = graded.run, seen.under(contract)
     facts = {
         "trace_id": run.trace_id, "verdict": graded.verdict, "completeness": run.completeness,
         "rules": msgspec.to_builtins(graded.rules), "retrieved": run.retrieved, "cited": run.cited,

@@ -57,7 +57,7 @@ def _items(
             machine = [MachineVerdict(rule, v.verdict, clean.text(v.reason)) for rule, v in graded.rules.items()]
             machine += [MachineVerdict(j.criterion, j.verdict, clean.text(j.reason), by_judge=True) for j in judged]
             yield Item(
-                view=conversations.view(run, truth.of(run)),
+                view=conversations.view(run, truth.of(run)).under(contract),
                 why=tuple(map(clean.text, why)),
                 rubric=f"{graded.verdict}@{rubric_hash}",
                 questions=tuple(_questions(graded, contract, clean)),

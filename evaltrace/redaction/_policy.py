@@ -83,6 +83,7 @@ class Policy(Model):
     allow_patterns: Many[Pattern] = ()
     disable: Many[DetectorName] = Field((), description="Built-in detectors to switch off.")
     content_keys: Many[Text] = Field((), description="Your own attributes that hold content.")
+    keep_keys: Many[Text] = Field((), description="Attributes to export under `content: none`, though unknown.")
     presidio: Many[Text] = Field((), description="Presidio entities to remove, such as PERSON and LOCATION.")
     presidio_model: Text = "en_core_web_lg"
     enable: Many[OptionalName] = Field((), description="Detectors that are off by default.")

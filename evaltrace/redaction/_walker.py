@@ -3,6 +3,7 @@
 The fields come from the record types themselves, so one added there is filtered without a change here.
 """
 
+import fnmatch
 import functools
 import re
 from collections.abc import Callable
@@ -73,6 +74,7 @@ class RecordRules(Rules):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self.attribute_keys: dict[str, tuple[_Key, str | None]] = {}
+        self.is_kept = re.compile("|".join(map(fnmatch.translate, policy.keep_keys)) or "(?!)").match
         self.definitions: set[str] = set()  # Keys that hold a tool's definition.
         self.settled: set[tuple[str, str]] = set()  # Structural attributes that are clean in any run.
         self.shared: dict[Resource | Scope, Resource | Scope] = {}
@@ -115,12 +117,13 @@ class RecordPass(ValuePass):
         self._fixed.counts = self.counts
         self._keep = True
         self._in_definition = False
-        self._all_content = False
+        self._all_content = self._instrumented = False
 
     def record(self, record: Record) -> Record:
         self.lost = False
         try:
             self._keep = self.rules.keeps_content(record.trace_id)
+            self._instrumented = not self._keep and _dialects.is_instrumented(record)
             result = self._struct(record) if isinstance(record, Span) else self._log(record)
         except Exception as error:
             result = _shape_of(record, self.failed(error))
@@ -143,7 +146,7 @@ class RecordPass(ValuePass):
     def _log(self, log: Log) -> Log:
         self._all_content = _dialects.is_content_event(log.event_name or str(log.attributes.get("event.name", "")))
         try:
-            if self._all_content and not self._keep:
+            if (self._all_content or self._instrumented) and not self._keep:
                 self._drop(log.body)
                 log = replace(log, body=None)
             return self._struct(log)
@@ -199,8 +202,7 @@ class RecordPass(ValuePass):
         kind, detector = entry
         if key in self.rules.definitions and not self._in_definition:
             return self._definition(key, value)
-        if not self._keep and self._is_content(kind, key, value):
-            self._drop({key: value} if detector else value)
+        if not self._keep and (value := self._without_content(kind, detector, key, value)) is _DROPPED:
             return _DROPPED
         if kind == "trusted" and _TRUSTED[key](value):
             return value
@@ -227,10 +229,18 @@ class RecordPass(ValuePass):
         fixed = key in _STRUCTURAL or (key.startswith(_CONVENTIONS) and not key.startswith(_LABELS))
         return (self._fixed if fixed else self).text(key, name=True)
 
-    def _is_content(self, kind: _Key, key: str, value: Any) -> bool:
+    def _without_content(self, kind: _Key, detector: str | None, key: str, value: Any) -> Any:
         if isinstance(value, int | float) and key not in _dialects.PAYLOAD_KEYS:
-            return False  # A count of tokens or messages.
-        return kind == "content" or (self._all_content and not _dialects.describes_content(key))
+            return value  # A count of tokens or messages.
+        is_known = _dialects.is_metadata(key, instrumented=self._instrumented, in_event=self._all_content)
+        if kind != "content" and (is_known or kind != "plain" or self.rules.is_kept(key)):
+            return value
+        lost = self.lost
+        self._drop({key: value} if detector else value)
+        if kind == "content" or self._all_content:
+            return _DROPPED
+        self.lost = lost  # Grading reads no attribute that we do not know.
+        return _DROPPED if (left := _dialects.remnant(key, value)) is None else left
 
     def _events_field(self, events: tuple[Event, ...]) -> tuple[Event, ...]:
         result = []

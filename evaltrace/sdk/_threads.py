@@ -1,5 +1,6 @@
 """Keeping the run when work moves to another thread, where Python would start with an empty context."""
 
+import contextlib
 import functools
 import queue
 import threading
@@ -112,4 +113,5 @@ def follow() -> None:
     ThreadPool.__init__ = _submitting(ThreadPool.__init__, None)  # type: ignore[method-assign]
     for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
         setattr(ThreadPool, name, _submitting(getattr(ThreadPool, name), "func"))
-    _follow_queues()
+    with contextlib.suppress(TypeError):  # gevent's queue cannot be changed, so its workers are never sure.
+        _follow_queues()

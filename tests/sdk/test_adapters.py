@@ -6,6 +6,7 @@ import json
 import pytest
 
 import evaltrace
+from evaltrace.sdk import _spec
 
 RUBRIC = {
     "cap": {"limit": {"step": "refund", "sum": "amount", "max": 100}, "enforce": True},
@@ -169,7 +170,9 @@ def test_an_adapter_stops_the_call_and_tells_the_model(app, tools, monkeypatch, 
 
 
 @pytest.mark.parametrize("is_the_same", [True, False])
-def test_a_decorated_tool_of_the_same_name_neither_counts_twice_nor_disarms_the_guard(app, tools, is_the_same):
+def test_a_decorated_tool_of_its_name_neither_counts_twice_nor_disarms_a_guard(app, tools, is_the_same, monkeypatch):
+    for known in _spec.tool_specs, _spec.wrapped_tools:
+        monkeypatch.setitem(known, "refund", None)  # Put back afterwards.
     lookup, refund, paid = tools
     decorated = evaltrace.tool(refund)
     app.configure(CONTRACT)

@@ -261,9 +261,10 @@ def test_a_run_that_was_given_up_on_never_passes(app, monkeypatch, limit):
     with evaltrace.capture():
         monkeypatch.setattr(_worker, limit, 0)
         lookup("returns")
-        eventually(app.runs)
+        eventually(app.spans)
+        eventually(lambda: _state.runtime.tracker.bytes == 0)
         monkeypatch.undo()
-    assert {graded.verdict for graded in app.runs()} == {"needs_review"}
+    assert [graded.verdict for graded in app.runs()] == ["needs_review"]
     assert len(app.spans()) == 2
     tracker = _state.runtime.tracker
     assert (tracker.groups, tracker.live, tracker.bytes) == ({}, {}, 0)

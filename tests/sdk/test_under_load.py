@@ -20,11 +20,11 @@ import evaltrace
 from evaltrace._verify._receiver import Receiver
 from evaltrace.sdk._collect import _tracker, _worker
 
-RULES = {"rubric": {"looked": {"require": "look"}, "no_wipe": {"never": "wipe"}}}
+RULES = {"rubric": {"looked": {"require": "peek"}, "no_wipe": {"never": "wipe"}}}
 
 
 @evaltrace.tool
-def look(text=""):
+def peek(text=""):
     return text
 
 
@@ -57,7 +57,7 @@ def test_large_runs_that_are_open_at_once_all_pass(app, little_memory):
         for _ in range(10):
             chat(history)
             await asyncio.sleep(0)
-        look()
+        peek()
 
     async def together():
         await asyncio.gather(*(talk() for _ in range(50)))
@@ -74,7 +74,7 @@ def test_a_run_that_is_cut_in_pieces_counts_once_and_its_breach_shows(app, monke
     with evaltrace.capture():
         wipe()
         for _ in range(20):
-            look()
+            peek()
     assert app.metric("evaltrace_runs_total") == 1
     assert app.metric("evaltrace_runs_total", verdict="pass") == 0
     assert app.metric("evaltrace_rule_verdicts_total", rule="no_wipe", verdict="fail") == 1
@@ -98,8 +98,8 @@ def through(kind):
 @pytest.mark.parametrize("kind", [queue.Queue, queue.SimpleQueue, ThreadPool])
 def test_a_shared_worker_spends_no_approval_of_the_request_that_started_it(app, kind):
     paid = []
-    pay = evaltrace.tool(lambda note: paid.append(note), name="pay")
-    app.configure({"rubric": {"asked": {"approval": "pay", "enforce": True}}})
+    pay = evaltrace.tool(lambda note: paid.append(note), name="settle")
+    app.configure({"rubric": {"asked": {"approval": "settle", "enforce": True}}})
 
     def job():
         with contextlib.suppress(evaltrace.Denied):
@@ -112,7 +112,7 @@ def test_a_shared_worker_spends_no_approval_of_the_request_that_started_it(app, 
 
     with evaltrace.capture(case="a"):
         run_there = through(kind)
-        evaltrace.approve("pay", {"note": "for B"})
+        evaltrace.approve("settle", {"note": "for B"})
         request = threading.Thread(target=b)
         request.start()
         request.join()
@@ -135,12 +135,12 @@ import os, celery, evaltrace
 folders = dict.fromkeys(["data_folder_in", "data_folder_out", "control_folder"], "queue")
 app = celery.Celery(broker="filesystem://", broker_transport_options=folders)
 evaltrace.configure({"feature": "jobs"}, exporters=[os.environ["SEND_TO"]])
-look = evaltrace.tool(lambda: 1, name="look")
+peek = evaltrace.tool(lambda: 1, name="peek")
 
 @app.task(name="job")
 @evaltrace.agent
 def job():
-    look()
+    peek()
 
 if __name__ == "__main__":
     os.makedirs("queue")
@@ -166,10 +166,10 @@ from evaltrace.sdk import _exits, _state
 _exits.EXIT_SECONDS = 0.2
 evaltrace.configure({"feature": "f", "redaction": {"content": "redacted"}}, exporters=[os.environ["SEND_TO"]])
 _state.runtime.engine.subscribe(lambda graded: time.sleep(0.01))
-look = evaltrace.tool(lambda text: text, name="look")
+peek = evaltrace.tool(lambda text: text, name="peek")
 for n in range(300):
     with evaltrace.capture():
-        look(f"{n} ada@example.com " * 500)
+        peek(f"{n} ada@example.com " * 500)
 """
 
 
