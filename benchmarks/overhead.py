@@ -1,4 +1,4 @@
-"""CPU per exported tool call, as a ratio to the stock OpenTelemetry SDK and exporter with no redaction.
+"""CPU per exported model or tool call, as a ratio to the stock OpenTelemetry SDK and exporter with no redaction.
 
 Each contender runs in a process of its own, and they take turns. The receiver is in this process, on loopback, and
 every turn is checked for delivery and content. Logfire and Langfuse join in where they are installed.
@@ -7,6 +7,8 @@ every turn is checked for delivery and content. Logfire and Langfuse join in whe
 """
 
 import argparse
+import base64
+import gzip
 import importlib.util
 import itertools
 import json
@@ -23,6 +25,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+from opentelemetry import trace
 
 DATA = Path(__file__).parents[2] / "shared/data/public"
 Call = tuple[str, dict[str, Any], Any]
@@ -66,12 +70,84 @@ def workloads() -> dict[str, list[list[Call]]]:
     return {"recorded": runs[::3], "1 KB in, 2 KB out": sized(100, 1000, 2000), "64 KB": sized(12, 1000, 68_000)}
 
 
+def chats() -> list[list[dict[str, Any]]]:
+    found = []
+    for file in sorted(DATA.glob("tau*/*airline*.gz"))[:1]:
+        text = gzip.decompress(file.read_bytes())
+        rows = json.loads(text) if text.lstrip()[:1] == b"[" else map(json.loads, text.splitlines())
+        found += [row["traj"] for row in rows]
+    return found
+
+
+def genai(message: dict[str, Any]) -> dict[str, Any]:
+    if message["role"] == "tool":
+        parts = [{"type": "tool_call_response", "id": message["tool_call_id"], "response": message["content"]}]
+    else:
+        parts = [{"type": "text", "content": message["content"]}] if message.get("content") else []
+        parts += [
+            {"type": "tool_call", "id": call["id"], **call["function"]} for call in message.get("tool_calls") or ()
+        ]
+    return {"role": message["role"], "parts": parts + message.get("images", [])}
+
+
+def flattened(prefix: str, messages: list[dict[str, Any]]) -> dict[str, str]:
+    flat = {}
+    for number, message in enumerate(messages):
+        own = f"{prefix}.{number}.message"
+        flat |= {f"{own}.{key}": message[key] for key in ("role", "content", "tool_call_id") if message.get(key)}
+        for place, call in enumerate(message.get("tool_calls") or ()):
+            flat[f"{own}.tool_calls.{place}.tool_call.id"] = call["id"]
+            flat |= {f"{own}.tool_calls.{place}.tool_call.function.{k}": v for k, v in call["function"].items()}
+    return flat
+
+
+def model_attributes(form: str, history: list[dict[str, Any]], reply: dict[str, Any]) -> dict[str, Any]:
+    if form == "OpenInference":
+        sides = flattened("llm.input_messages", history) | flattened("llm.output_messages", [reply])
+        return {"openinference.span.kind": "LLM", "llm.model_name": "gpt-4o", **sides}
+    asked, answered = json.dumps(list(map(genai, history))), json.dumps([genai(reply)])
+    known = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
+    return known | {"gen_ai.input.messages": asked, "gen_ai.output.messages": answered}
+
+
+def conversations(load: str, salt: int) -> list[list[list[dict[str, Any]]]]:
+    """The attributes of each model span, by conversation and turn. `salt` makes every message but the first new."""
+    form, size = load.split(", ")
+    recorded, made = chats()[:20], []
+    if size == "100 KB":
+        recorded = [[message for chat in recorded[:10] for message in chat]]
+    for number, chat in enumerate(recorded[: 2 if size == "screenshots" else None]):
+        chat = [
+            chat[0],
+            *({**one, "content": one.get("content") and f"{one['content']} ({salt}/{number})"} for one in chat[1:]),
+        ]
+        if size == "screenshots":
+            pixels = base64.b64encode(b"\x89PNG\r\n\x1a\n" + random.randbytes(750_000)).decode()
+            chat = [
+                chat[0],
+                chat[1] | {"images": [{"type": "blob", "mime_type": "image/png", "content": pixels}]},
+                *chat[2:12],
+            ]
+        turns: list[list[dict[str, Any]]] = []
+        for place, message in enumerate(chat):
+            if message["role"] == "user":
+                turns.append([])
+            elif message["role"] == "assistant":
+                turns[-1].append(model_attributes(form, chat[:place], message))
+        made.append([turn for turn in turns if turn])
+    return made
+
+
+HISTORIES = ["GenAI, 13 KB", "GenAI, 100 KB", "OpenInference, 13 KB", "OpenInference, 100 KB", "GenAI, screenshots"]
+
+
 def stock(url: str) -> Contender:
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace import SpanLimits, TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    provider = TracerProvider()
+    provider = TracerProvider(span_limits=SpanLimits(max_span_attributes=20_000))
+    trace.set_tracer_provider(provider)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{url}/v1/traces"), max_queue_size=100_000))
     tracer = provider.get_tracer("bench")
 
@@ -100,7 +176,7 @@ def stock(url: str) -> Contender:
 def ours(url: str, more: dict[str, Any] | None = None, **options: Any) -> Contender:
     import evaltrace
 
-    redaction = {"content": "redacted", "literals": ["SYNTHETIC_CARD_SENTINEL"]}
+    redaction = {"content": options.pop("content", "redacted"), "literals": ["SYNTHETIC_CARD_SENTINEL"]}
     evaltrace.configure({"feature": "bench", "redaction": redaction} | (more or {}), exporters=[url], **options)
     return (
         (lambda f, name: evaltrace.tool(f, name=name)),
@@ -109,12 +185,12 @@ def ours(url: str, more: dict[str, Any] | None = None, **options: Any) -> Conten
     )
 
 
-def ours_graded(url: str) -> Contender:
+def ours_graded(url: str, content: str = "redacted") -> Contender:
     from evaltrace import _yaml
 
     airline = _yaml.load(DATA.parents[1] / "contracts/airline.yaml").data
     more = {"graph": airline["graph"], "rubric": airline["rubric"], "online_monitoring": ["drift", "override_rate"]}
-    return ours(url, more, metrics_port=0)
+    return ours(url, more, metrics_port=0, content=content)
 
 
 def logfire(url: str) -> Contender:
@@ -155,6 +231,7 @@ CONTENDERS: dict[str, Callable[[str], Contender]] = {
     "stock": stock,
     "evaltrace": ours,
     "evaltrace, graded": ours_graded,
+    "evaltrace, no content": lambda url: ours_graded(url, "none"),
     "logfire": logfire,
     "langfuse": langfuse,
 }
@@ -178,9 +255,22 @@ def player(contender: Contender, loads: dict[str, list[list[Call]]]) -> Callable
     tools = {name: wrap_tool(tool, name) for load in loads.values() for run in load for name, _, _ in run}
     answer = wrap_agent(agent, "agent")
 
+    def converse(message: str) -> str:
+        for attributes in state["turn"]:
+            trace.get_tracer("instrumentation.openai").start_span("chat gpt-4o", attributes=attributes).end()
+        return "done"
+
+    reply = wrap_agent(converse, "agent")
+
     def play(load: str) -> tuple[float, float]:
+        # Made ahead, so that the app's own work on its messages does not flatter the ratio.
+        turns = [turn for chat in conversations(load, next(numbers)) for turn in chat] if load in HISTORIES else []
         process, thread = time.process_time(), time.thread_time()
-        for state["run"] in loads[load]:
+        for number, state["turn"] in enumerate(turns):
+            reply(message="hello")
+            if number % 20 == 19 or load.endswith("screenshots"):
+                flush()  # A real model takes seconds to answer, so spans do not pile up.
+        for state["run"] in loads.get(load, ()):
             answer(message="hello")
         thread = time.thread_time() - thread
         flush()
@@ -196,14 +286,18 @@ def serve_turns(name: str, url: str, loads: dict[str, list[list[Call]]], pipe: C
 
 
 def delivered(receiver: Any) -> tuple[int, int]:
-    """How many spans arrived, and how many tool calls with their content."""
+    """How many spans arrived, and how many calls with their content."""
     payloads = [payload for payload in receiver.payloads if payload.path.endswith("/v1/traces")]
     receiver.payloads.clear()
     spans = [span for payload in payloads for span in payload.records()]
-    return len(spans), sum(any("request-" in str(value) for value in span.attributes.values()) for span in spans)
+    spans = [span for span in spans if span.scope.name != "evaltrace.inferred"]
+    is_call = re.compile(r"request-\d|\(\d+/\d+\)").search
+    return len(spans), sum(
+        any(is_call(str(value)) for value in span.attributes.values()) for span in spans if span.parent_id
+    )
 
 
-def compare(names: list[str], loads: dict[str, list[list[Call]]], rounds: int) -> None:
+def compare(names: list[str], loads: dict[str, list[list[Call]]], rounds: int, only: str) -> None:
     from evaltrace._verify._receiver import Receiver
 
     context = multiprocessing.get_context("spawn")
@@ -213,18 +307,19 @@ def compare(names: list[str], loads: dict[str, list[list[Call]]], rounds: int) -
             pipes[name], theirs = context.Pipe()
             context.Process(target=serve_turns, args=(name, receiver.url, loads, theirs)).start()
         try:
-            for load, runs in loads.items():
+            for load in (one for one in (*HISTORIES, *loads) if only in one):
+                runs = loads.get(load) or [turn for chat in conversations(load, 0) for turn in chat]
                 calls = sum(map(len, runs))
                 times: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
                 for name in names * (rounds + 1):
                     pipes[name].send(load)
                     times[name].append(pipes[name].recv())
-                    if (arrived := delivered(receiver)) != (calls + len(runs), calls):
+                    if (arrived := delivered(receiver)) != (calls + len(runs), calls * ("no content" not in name)):
                         sys.exit(f"{name} delivered {arrived} (spans, with content) of {calls + len(runs), calls}")
                 print(f"\n{load}: {calls:,} calls a turn{'':6}caller's thread{'':12}all CPU")
                 for name in names:
                     print(
-                        f"  {name:<20}" + "".join(figure(times[name], times["stock"], part, calls) for part in (0, 1))
+                        f"  {name:<22}" + "".join(figure(times[name], times["stock"], part, calls) for part in (0, 1))
                     )
         finally:
             for pipe in pipes.values():
@@ -265,7 +360,7 @@ def idle_costs(rounds: int) -> None:
         print(f"{label}: {ratio:.2f}x importing the stock SDK and exporter")
 
 
-def profile(load: str, loads: dict[str, list[list[Call]]]) -> None:
+def profile(load: str, loads: dict[str, list[list[Call]]], content: str) -> None:
     """Where the pipeline's thread spends its time."""
     import cProfile
     import pstats
@@ -276,7 +371,7 @@ def profile(load: str, loads: dict[str, list[list[Call]]]) -> None:
 
     profiler, drain = cProfile.Profile(time.thread_time), _worker.Worker.drain
     with Receiver() as receiver:
-        play = player(ours(receiver.url), loads)
+        play = player(ours_graded(receiver.url, content), loads)
         play(load)
         assert _state.runtime
         _worker.Worker.drain = lambda self: profiler.runcall(drain, self)  # type: ignore[method-assign]
@@ -289,18 +384,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=31)
     parser.add_argument("--only", help="Compare only the contenders whose name starts with this.")
+    parser.add_argument("--load", default="", help="Play only the loads whose name holds this.")
+    parser.add_argument("--content", default="redacted", help="For --profile.")
     parser.add_argument("--profile", metavar="WORKLOAD", help='Profile one workload, such as "64 KB".')
     options = parser.parse_args()
     if not DATA.is_dir():
         sys.exit("Skipped: this needs the recorded data in ../shared/data/public.")
     if options.profile:
-        profile(options.profile, workloads())
+        profile(options.profile, workloads(), options.content)
         return
     names = [name for name in CONTENDERS if name == "stock" or name.startswith(options.only or "")]
     compare(
         [n for n in names if n not in ("logfire", "langfuse") or importlib.util.find_spec(n)],
         workloads(),
         options.rounds,
+        options.load,
     )
     if not options.only:
         idle_costs(options.rounds)

@@ -20,6 +20,7 @@ from evaltrace._dialects._chat import (
     words,
 )
 from evaltrace._dialects._content_keys import (
+    HISTORY_KEYS,
     PAYLOAD_KEYS,
     STRUCTURAL_KEYS,
     is_content,

@@ -12,6 +12,9 @@ from evaltrace._records import Span
 PAYLOAD_KEYS = frozenset(merged("arguments", "result", "input", "output"))
 """Content whatever its type. Under any other key a number is a count, as of tokens or messages."""
 
+HISTORY_KEYS = frozenset(merged("input")) - {_names.INPUT}
+"""On a model's span, these hold the conversation so far."""
+
 STRUCTURAL_KEYS = frozenset((*KIND_KEYS, *merged("tool_name", "agent_name")))
 """These say what a span is."""
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from evaltrace._dialects._tables import KIND_KEYS, dialects_of, matcher, merged
+from evaltrace import _names
+from evaltrace._dialects._tables import KIND_KEYS, matcher, merged
 from evaltrace._records import Record, Span
 
 _SCOPES = (
@@ -19,7 +20,8 @@ _INSTRUMENTED = re.compile(
     r"instrument.*(?:openai|anthropic|bedrock|vertex|gen_?ai|generativeai|cohere|mistral|ollama|groq|together|watsonx"
     r"|langchain|llama|haystack|crewai|agent|mcp|chroma|pinecone|qdrant|weaviate|milvus|lancedb|marqo|mem0)"
 )
-_OWN = ("gen_ai.", "llm.", "ai.", "db.vector.", *merged("namespaces"))
+_OWN = ("gen_ai.", "llm.", "ai.", "db.vector.")
+_KINDS = frozenset(KIND_KEYS) - {_names.OPERATION}
 _FACTS = frozenset(
     (*KIND_KEYS, *merged("tool_name", "agent_name", "call_id", "session", "model", "finish_reason", "provider"))
 )
@@ -59,7 +61,7 @@ def is_instrumented(record: Record) -> bool:
         return True
     if not isinstance(record, Span):
         return False
-    return bool(dialects_of(record)) or (
+    return not _KINDS.isdisjoint(record.attributes) or (
         "instrument" in scope and any(key.startswith(_OWN) for key in record.attributes)
     )
 

@@ -29,12 +29,13 @@ def _is_whole(data: bytes, start: int, end: int) -> bool:
 
 
 class Memory:
-    __slots__ = ("_blind", "_bytes", "_dates", "_lengths", "_needles", "_spellings", "_values")
+    __slots__ = ("_blind", "_bytes", "_dates", "_identity", "_lengths", "_needles", "_spellings", "_values")
 
     def __init__(self) -> None:
         self._values: list[tuple[bytes, str]] = []
         self._bytes = 0
         self._blind = False
+        self._identity: frozenset[tuple[bytes, str]] = frozenset()
         self._spellings: dict[bytes, str] = {}  # Folded, with their detectors.
         self._dates: dict[_recall.Date, str] = {}
         # For each needle, the lengths of the spellings that start with it. 0: it is the year of a date.
@@ -65,6 +66,13 @@ class Memory:
     def values(self) -> list[tuple[bytes, str]]:
         """What was learnt, each once and in order, with its detector."""
         return self._values.copy()
+
+    @property
+    def identity(self) -> frozenset[tuple[bytes, str]]:
+        """Equal for memories that would find the same."""
+        if len(self._identity) != len(self._values):
+            self._identity = frozenset(self._values)
+        return self._identity
 
     def absorb(self, other: "Memory") -> None:
         """Takes on another's values, if there is room to spare."""

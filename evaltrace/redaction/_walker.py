@@ -16,11 +16,14 @@ from evaltrace import _dialects, _names
 from evaltrace._digest import is_digest
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
 from evaltrace.redaction import _chunks
+from evaltrace.redaction._hits import to_bytes, to_text
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._policy import Policy
 from evaltrace.redaction._rules import Rules, remember
+from evaltrace.redaction._seen import CLEAN, Outcome, Seen, messages_in
 from evaltrace.redaction._values import ValuePass, unique
 
+_S = TypeVar("_S", str, bytes)
 _R = TypeVar("_R", bound=msgspec.Struct)
 
 _CHECK = re.compile(r"[a-z0-9_]{1,32}=[a-z_]{1,16}")
@@ -66,7 +69,10 @@ _LABELS = (_names.SLICE_PREFIX, _names.BUNDLE_PREFIX, _names.SCORE_PREFIX, _name
 
 
 _Key = Literal["plain", "content", "trusted", "structural"]
-_DROPPED = object()
+_DROPPED, _LEARNING = object(), object()
+_MANY = 24
+_HISTORIES = _dialects.HISTORY_KEYS
+_FLAT = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.\d+\.[a-z_.\d]+")
 _SHARED = (Resource, Scope)
 
 
@@ -75,6 +81,8 @@ class RecordRules(Rules):
         super().__init__(policy)
         self.attribute_keys: dict[str, tuple[_Key, str | None]] = {}
         self.is_kept = re.compile("|".join(map(fnmatch.translate, policy.keep_keys)) or "(?!)").match
+        self.seen = Seen()
+        self.simple_keys: dict[str, bool] = {}  # Of flattened messages: whether each holds content.
         self.definitions: set[str] = set()  # Keys that hold a tool's definition.
         self.settled: set[tuple[str, str]] = set()  # Structural attributes that are clean in any run.
         self.shared: dict[Resource | Scope, Resource | Scope] = {}
@@ -155,7 +163,9 @@ class RecordPass(ValuePass):
 
     def _drop(self, value: Any) -> None:
         # Content that is not exported still names the values to remove from what is, such as an error message.
-        if self.recalled is None:
+        if self.recalled is None and type(value) is str and (history := messages_in(value)):
+            self._each(history, _LEARNING)
+        elif self.recalled is None:
             self.learn_from(value)
         self.lost = True
 
@@ -168,6 +178,10 @@ class RecordPass(ValuePass):
         return self.text(name, name=True)
 
     def _attributes_field(self, attributes: Attributes) -> Attributes:
+        is_long = len(attributes) > _MANY and not (self._all_content or self.memory.full)
+        return self._flattened(attributes) if is_long else self._attributes(attributes)
+
+    def _attributes(self, attributes: Attributes) -> Attributes:
         if _names.STREAMED in attributes and self._keep:
             attributes = _chunks.result_without_split_secrets(attributes, self)
         settled = () if self._all_content else self.rules.settled
@@ -192,14 +206,7 @@ class RecordPass(ValuePass):
         return result
 
     def _attribute(self, key: str, value: Any) -> Any:
-        known = self.rules.attribute_keys
-        if (entry := known.get(key)) is None:
-            entry = self.rules.describe(key)
-            if key.startswith(_DEFINITIONS) and remember(self.rules.definitions, key):
-                self.rules.definitions.add(key)
-            if remember(known, key):
-                known[key] = entry
-        kind, detector = entry
+        kind, detector = self.rules.attribute_keys.get(key) or self._meet(key)
         if key in self.rules.definitions and not self._in_definition:
             return self._definition(key, value)
         if not self._keep and (value := self._without_content(kind, detector, key, value)) is _DROPPED:
@@ -209,13 +216,83 @@ class RecordPass(ValuePass):
         if kind != "structural":
             if detector:
                 return self.keyed(detector, key, value, 0)
-            return self.text(value) if type(value) is str else self.value(value)
+            if type(value) is not str:
+                return self.value(value)
+            return self._history(value) if kind == "content" and key in _HISTORIES else self.text(value)
         if type(value) is not str:
             return self._fixed.value(value)
         new = self._fixed.text(value, name=True)
         if new is value and key in self.rules.clean and remember(self.rules.settled, value):
             self.rules.settled.add((key, value))
         return new
+
+    def _meet(self, key: str) -> tuple[_Key, str | None]:
+        rules = self.rules
+        kind, detector = entry = rules.describe(key)
+        if key.startswith(_DEFINITIONS) and remember(rules.definitions, key):
+            rules.definitions.add(key)
+        if remember(rules.attribute_keys, key):
+            rules.attribute_keys[key] = entry
+        is_simple = _FLAT.fullmatch(key) and detector is None and self._attribute_key(key) is key
+        if is_simple and remember(rules.simple_keys, key):
+            rules.simple_keys[key] = kind == "content" or not _dialects.is_metadata(key)
+        return entry
+
+    def _history(self, text: str) -> str:
+        if (messages := messages_in(text)) is None or self.memory.full:
+            return self.text(text)
+        clean = self._each(messages, self.recalled and self.recalled.identity)
+        return text if clean is messages else to_text(b"[%b]" % b",".join(clean))
+
+    def _each(self, texts: list[_S], values: object) -> list[_S]:
+        """Filters the texts that are new, and repeats for the others what it did before."""
+        outcomes = list(map(self.rules.seen.table(values).get, texts))
+        result, counts = texts, self.counts
+        for place, known in [pair for pair in enumerate(outcomes) if pair[1] is not CLEAN]:
+            clean, removed, learnt = known or self._first_time(texts[place], values)
+            for detector, count in removed:
+                counts[detector] = counts.get(detector, 0) + count
+            for value in learnt:
+                self.memory.add(*value)
+            if clean is not None:
+                result = texts.copy() if result is texts else result
+                result[place] = clean  # type: ignore[assignment]
+        return result
+
+    def _first_time(self, given: str | bytes, values: object) -> Outcome:
+        seen = self.rules.seen
+        if (outcome := seen.table(values).get(given) or seen.older(values, given)) is None:
+            text = given if isinstance(given, str) else to_text(given)
+            walk = ValuePass(self.rules, self.recalled or Memory(), recall=self.recalled is not None)
+            is_idle = values is _LEARNING and not self.rules.scanner.may_hold_fields(text)
+            clean = text if is_idle else walk.text(text)
+            learnt = () if self.recalled else tuple(walk.memory.values())
+            if values is _LEARNING or clean is text:
+                outcome = Outcome(None, (), learnt) if learnt else CLEAN
+            else:
+                written = (
+                    clean if isinstance(given, str) else msgspec.json.encode(clean) if walk.lost else to_bytes(clean)
+                )
+                outcome = Outcome(written, tuple(walk.counts.items()), learnt)
+            if walk.lost:
+                self.lost = True
+                return outcome
+        seen.keep(values, given, outcome)
+        return outcome
+
+    def _flattened(self, attributes: Attributes) -> Attributes:
+        """A history that is written as several attributes for each message."""
+        simple = self.rules.simple_keys
+        listed = {key: value for key, value in attributes.items() if key in simple and type(value) is str}
+        rest = {key: value for key, value in attributes.items() if key not in listed}
+        if not self._keep:
+            dropped = [key for key in listed if simple[key]]
+            if self.recalled is None:
+                self._each(list(map(listed.get, dropped)), _LEARNING)  # type: ignore[type-var]
+            self.lost = self.lost or bool(dropped)
+            listed = {key: value for key, value in listed.items() if not simple[key]}
+        clean = self._each(list(listed.values()), self.recalled and self.recalled.identity)
+        return dict(zip(listed, clean, strict=True)) | self._attributes(rest)
 
     def _definition(self, key: str, value: Any) -> Any:
         """A tool's definition is filtered as any text is, but its examples and descriptions are no one's values."""
