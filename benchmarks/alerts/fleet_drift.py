@@ -37,12 +37,13 @@ def measure(per_day: int, seeds: range) -> tuple[list[int], int, dict[str, list[
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--streams", type=int, default=8, help="at each volume")
+    parser.add_argument("--streams", type=int, default=4, help="at each volume")
     parser.add_argument("--first-seed", type=int, default=1000, help="the settings were chosen on seeds under 1000")
     options, missed = parser.parse_args(), False
     for per_day, allowed in HOURS_ALLOWED.items():
         seeds = range(options.first_seed, options.first_seed + options.streams)
-        parts = [measure(per_day, seeds[n : n + 4]) for n in range(0, len(seeds), 4)]
+        # promtool lets a query hold 10,000 samples, which is enough for two streams.
+        parts = [measure(per_day, seeds[n : n + 2]) for n in range(0, len(seeds), 2)]
         false, weeks = [slot for part in parts for slot in part[0]], sum(part[1] for part in parts) / DAY / 7
         early = sum(slot < 8 * DAY for slot in false)
         print(

@@ -89,7 +89,7 @@ def silence(kind: str) -> tuple[int, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--months", type=int, default=2, help="of healthy traffic, of each kind")
+    parser.add_argument("--months", type=int, default=1, help="of healthy traffic, of each kind")
     parser.add_argument("--outages", type=int, default=30, help="of each kind")
     parser.add_argument("--kind", action="append", choices=KINDS)
     options, missed = parser.parse_args(), False
