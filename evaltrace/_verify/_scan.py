@@ -74,7 +74,8 @@ class SecretSearch:
         self._filter = Filter(policy.keeping_content())
         self._findings = findings
         self._ignoring = ignoring and Path(ignoring).resolve()
-        self.files = self.bytes = 0
+        self.searched: list[str] = []
+        self.bytes = 0
 
     def paths(self, paths: Sequence[str]) -> None:
         for path in _files(paths, self._findings.skip):
@@ -88,7 +89,7 @@ class SecretSearch:
                 self._findings.skip(f"{name}: the gzip data is cut off or damaged")
             except OSError as error:
                 raise file_error(name, error) from None
-            self.files += 1
+            self.searched.append(path)
 
     def _file(self, source: IO[bytes], name: str) -> None:
         # OTLP keeps a key apart from its value, and a stream's chunks apart from each other, so it is read as spans
@@ -147,7 +148,7 @@ def scan(paths: Sequence[str], policy: Policy, *, ignoring: str | None = None) -
         "schema": 1,
         "verdict": "fail" if findings.by_detector else "undecided" if undecided else "pass",
         "policy_hash": policy.hash,
-        "files": search.files,
+        "files": len(search.searched),
         "bytes": search.bytes,
         "by_detector": findings.by_detector,
         "findings": findings.as_json(),

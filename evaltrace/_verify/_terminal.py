@@ -7,7 +7,7 @@ from typing import Any
 from evaltrace._text import plural
 
 _SHOWN = 50
-_NAMES = {"otlp": "OTLP", "files": "named files"}
+_NAMES = {"otlp": "OTLP", "files": "files"}
 
 
 def _findings(findings: list[dict[str, Any]]) -> Iterator[str]:
@@ -30,9 +30,12 @@ def receipt_report(receipt: dict[str, Any], path: str) -> Iterator[str]:
     searched = ", ".join(f"{_NAMES.get(name, name)} {size:,}" for name, size in receipt["bytes"].items())
     yield f"Arrived      {receipt['records']:,} (spans and log records)"
     yield f"Searched     {searched} (bytes)"
-    yield f"Markers in   {receipt['markers_in']:,}"
+    yield f"Markers in   {receipt['markers_in']:,}, and {plural(receipt['designated_values'], 'designated value')}"
     yield f"Secrets out  {sum(finding['count'] for finding in receipt['findings']):,}"
     yield from _findings(receipt["findings"])
+    for host in receipt["hosts"]:
+        yield f"Sent to      {host['host']}: {', '.join(host['found']) or 'no secret'}{' (allowed)' * host['allowed']}"
+    yield from (f"Not checked  {what}" for what in receipt["not_checked"][2:])
     yield f"Receipt      {path}\n"
     yield f"{receipt['verdict'].upper()}: {'; '.join(receipt['reasons']) or 'markers went in, and none came out'}."
 

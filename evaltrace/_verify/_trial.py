@@ -22,8 +22,11 @@ from evaltrace._errors import InputError
 from evaltrace._records import Record
 from evaltrace._text import utc_now
 from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
+from evaltrace._verify._receipt import commit, readable, real_destinations
 from evaltrace._verify._receiver import Payload, Receiver
 from evaltrace._verify._scan import SecretSearch
+from evaltrace._verify._watch import Watch
+from evaltrace._verify._watched import Watched, matches
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter, marker
 from evaltrace.sdk import ENDPOINT_VARIABLE, FOLDER_VARIABLE
@@ -78,16 +81,28 @@ class Verification:
         self.last_errors = b""  # The end of the app's stderr, raw.
 
     def run(
-        self, command: Sequence[str], *, files: Sequence[str] = (), grpc: bool = False, timeout_seconds: float = 600
-    ) -> dict[str, Any]:
+        self, command: Sequence[str], *, files: Sequence[str] = (), grpc: bool = False, timeout_seconds: float = 600,
+        strict: bool = False, allowed: Sequence[str] = (), ignored: Sequence[str] = (),
+    ) -> dict[str, Any]:  # fmt: skip
         """The receipt."""
-        with Receiver(grpc=grpc) as receiver, tempfile.TemporaryDirectory() as folder:
-            exit_code = self._run(command, _environment(receiver, folder, grpc), timeout_seconds)
+        with tempfile.TemporaryDirectory() as folder, Watch(Path(folder)) as self._watch:
+            with Receiver(grpc=grpc) as receiver:
+                environment = _environment(receiver, folder, grpc) | self._watch.environment
+                exit_code = self._run(command, environment, timeout_seconds)
             reports = [json.loads(path.read_bytes()) for path in sorted(Path(folder).glob("*.json"))]
-        records = self._search_payloads(receiver)
-        for report in reports:
-            self._search("metrics", iter([report["metrics"].encode()]))
-        self._search_files(files)
+            if not self._watch.finish():
+                self._doubts.append("a process of the command's is still running, so it was not watched to its end")
+            watched = Watched(self._watch, self._filter, self._findings)
+            records = self._search_payloads(receiver)
+            written = list(watched.files([Path(path).resolve() for path in (folder, *ignored)]))
+            self._search_all(watched, receiver, reports, files, written)
+            ours = [url.partition("//")[2] for url in (receiver.url, receiver.grpc_url) if url]
+            hosts = watched.hosts(ours)
+        if not (self._watch.names["process"] and all(report.get("watched") for report in reports)):
+            self._doubts.append("its files and connections were not watched: run Python without -E, -I or -S")
+        sent = {host: f"{', '.join(kinds)} went to {host}" for host, kinds in hosts.items() if kinds}
+        refused = {host for host in sent if strict and not matches(host, allowed)}
+        destinations = sorted({name for report in reports for name in report["destinations"]})
 
         went_in = sum((Counter(report["seen"]) for report in reports), Counter[str]())
         names = ["literal"] if self._contract.redaction.literals else self._contract.redaction.detector_names
@@ -109,25 +124,51 @@ class Verification:
             self._doubts.append(f"no marker went in: give the app an input that holds {what}")
         faults = [f"{count} found by {name}" for name, count in self._findings.by_detector.most_common()]
         faults += [f"{name} is not behind the filter" for name in unguarded]
+        faults += [f"{sent[host]}, which is not allowed" for host in sorted(refused)]
         doubts = self._doubts + [f"not searched: {why}" for why in self._findings.unsearched]
         return {
             "schema": SCHEMA,
             "verdict": "fail" if faults else "undecided" if doubts else "pass",
-            "reasons": faults + doubts,
+            "reasons": faults + doubts + [what for host, what in sent.items() if host not in refused],
             "time": utc_now(),
             "evaltrace": version("evaltrace"),
             "feature": self._contract.feature,
             "policy_hash": self._contract.redaction.hash,
             "app_policy_hashes": policies,
-            "command": self._without_secret_options(command),
+            "policy": readable(self._contract.redaction),
+            "disabled_detectors": list(self._contract.redaction.disable),
+            "commit": commit(),
+            "command": list(map(watched.shown, self._without_secret_options(command))),
             "exit_code": exit_code,
-            "destinations": sorted({name for report in reports for name in report["destinations"]}),
+            "destinations": destinations,
+            "real_destinations": real_destinations(destinations, ours),
+            "strict": strict,
+            "hosts": [
+                {"host": host, "found": kinds, "allowed": matches(host, allowed)} for host, kinds in hosts.items()
+            ],
+            "files_written": list(map(watched.shown, written)),
+            "designated_values": watched.value_count,
+            "not_checked": [*watched.not_checked(), *(f"{path}, by request" for path in ignored)],
             "unguarded": unguarded,
             "records": len(records),
             "bytes": dict(sorted(self._bytes.items())),
             "markers_in": markers,
             "findings": self._findings.as_json(),
         }
+
+    def _search_all(
+        self, watched: Watched, receiver: Receiver, reports: list[Any], files: Sequence[str], written: Sequence[str]
+    ) -> None:
+        measured = [*(report["metrics"] for report in reports), *sorted(self._watch.names["metric"])]
+        self._search("metrics", iter(metrics := ["\n".join(measured).encode(errors="replace")]))
+        watched.search("metrics", metrics)
+        watched.search(_RECEIVER, (payload.body for payload in receiver.payloads))
+        for name in "stdout", "stderr":
+            watched.search(name, self._watch.chunks("output", name))
+        named = [Path(path).resolve() for path in files]
+        others = [path for path in written if not any(map(Path(path).resolve().is_relative_to, named))]
+        for path in self._search_files([*files, *others]):
+            watched.search_file(path)
 
     def _without_secret_options(self, command: Sequence[str]) -> list[str]:
         """In `--password X` the key and its value are two items, which the filter sees apart."""
@@ -177,6 +218,7 @@ class Verification:
         def chunks() -> Iterator[bytes]:
             for chunk in iter(functools.partial(pipe.read, 1 << 16), b""):
                 tail.append(chunk)
+                self._watch.add("output", name, chunk)
                 yield chunk
 
         with pipe:
@@ -222,7 +264,7 @@ class Verification:
                 text = json_format.MessageToJson(ExportMetricsServiceRequest.FromString(text)).encode()
             yield from (("OTLP metrics", detector) for _, detector in in_bytes([text], self._filter.scanner))
 
-    def _search_files(self, files: Sequence[str]) -> None:
+    def _search_files(self, files: Sequence[str]) -> list[str]:
         search = SecretSearch(self._contract.redaction, self._findings, ignoring=self._contract.file)
         for path in files:
             try:
@@ -231,3 +273,4 @@ class Verification:
                 self._findings.skip(f"{error.file}: {error.cause.rstrip('.')}")
         if files:
             self._bytes["files"] = search.bytes
+        return search.searched
