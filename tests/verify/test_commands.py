@@ -96,7 +96,7 @@ def test_an_exporter_that_bypasses_the_filter_fails_even_with_nothing_sent(verif
         ("pass", [], "nothing arrived"),
         (sdk("harmless"), [], "no marker went in"),
         (sdk() + "raise SystemExit(4)", [], "exited with 4"),
-        (sdk() + STOCK + "evaltrace.flush(); import os; os._exit(0)", [], "without its exit handlers"),
+        (sdk() + STOCK + "evaltrace.flush(); import posix; posix._exit(0)", [], "without its exit handlers"),
         (
             sdk("another").replace('"c.yaml"', "{'feature': 'f', 'redaction': {'literals': ['another']}}"),
             [],
