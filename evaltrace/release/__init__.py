@@ -7,11 +7,11 @@ from evaltrace._lazy import lazy_names
 if TYPE_CHECKING:
     from evaltrace.release._assign import Assignment, assign, route
     from evaltrace.release._canary import CanaryVerdict, canary_verdict
-    from evaltrace.release._controllers import Answer, Controller, Hook
-    from evaltrace.release._flagger import Workload
     from evaltrace.release._gate import gate
-    from evaltrace.release._manifests import manifests
-    from evaltrace.release._pod import PodVariant
+    from evaltrace.release._kubernetes._controllers import Answer, Controller, Hook
+    from evaltrace.release._kubernetes._flagger import Workload
+    from evaltrace.release._kubernetes._manifests import manifests
+    from evaltrace.release._kubernetes._pod import PodVariant
     from evaltrace.release._prometheus import checked_url
     from evaltrace.release._provenance import read_side
     from evaltrace.release._readiness import Readiness, readiness
@@ -23,11 +23,11 @@ else:
         {
             "_assign": "Assignment assign route",
             "_canary": "CanaryVerdict canary_verdict",
-            "_controllers": "Answer Controller Hook",
-            "_flagger": "Workload",
+            "_kubernetes._controllers": "Answer Controller Hook",
+            "_kubernetes._flagger": "Workload",
             "_gate": "gate",
-            "_manifests": "manifests",
-            "_pod": "PodVariant",
+            "_kubernetes._manifests": "manifests",
+            "_kubernetes._pod": "PodVariant",
             "_prometheus": "checked_url",
             "_provenance": "read_side",
             "_readiness": "Readiness readiness",

@@ -2,6 +2,7 @@ import math
 import random
 import runpy
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -79,6 +80,17 @@ def test_simulated_error_and_speed():
     assert trials(100, simulation["two_points_worse"], 0.05, "rollback")[0] > 0.3  # The simulation can tell.
     assert trials(300, rule, 0.10, "rollback")[1] <= 1500
     assert trials(300, rule, 0.05, "promote")[1] <= 1500
+
+
+def test_whole_rollouts_on_awkward_traffic():
+    simulation = runpy.run_path(str(ROOT / "benchmarks/canary_fleet.py"))
+
+    def ends(factor, **traffic):
+        scenario, rng = simulation["Scenario"]("", hours=12, **traffic), np.random.default_rng(1)
+        return {simulation["whole_rollout"](simulation["World"](rng, scenario, factor))[0] for _ in range(2)}
+
+    assert (ends(1), ends(3)) == ({"promote"}, {"rollback"})
+    assert ends(1, store=False) == ends(2, by_request=True) == {"hold"}
 
 
 def test_a_rate_at_its_limit_is_seldom_shown_to_be_over_it():

@@ -17,8 +17,8 @@ from evaltrace import _yaml
 from evaltrace.contract import load
 from evaltrace.monitors._monitor import Monitor
 from evaltrace.release import PodVariant, _rollout
-from evaltrace.release._controllers import LOOK_SECONDS
-from evaltrace.release._manifests import manifests
+from evaltrace.release._kubernetes._controllers import LOOK_SECONDS
+from evaltrace.release._kubernetes._manifests import manifests
 from evaltrace.release._state import read_state
 
 CONTRACT = """

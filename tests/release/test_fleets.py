@@ -14,7 +14,8 @@ from rollout_fleets import LAST_SECOND, terms
 import evaltrace
 from evaltrace import InputError
 from evaltrace.monitors import Monitor
-from evaltrace.release import _controllers, _pod, _rollout
+from evaltrace.release import _rollout
+from evaltrace.release._kubernetes import _controllers, _pod
 from evaltrace.release._state import read_state, write_state
 from evaltrace.run import RunRef
 

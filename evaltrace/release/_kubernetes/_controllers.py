@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from evaltrace._errors import InputError, suggest
 from evaltrace._files import StrPath
 from evaltrace.release._canary import Decision
-from evaltrace.release._flagger import Workload, gauged_weight, traffic_has_moved, weight_in
+from evaltrace.release._kubernetes._flagger import Workload, gauged_weight, traffic_has_moved, weight_in
 from evaltrace.release._prometheus import Prometheus, Unavailable
 from evaltrace.release._rollout import judge, prometheus_of, record
 from evaltrace.release._stage import data_problem, has_no_runs

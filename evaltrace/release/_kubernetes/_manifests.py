@@ -3,8 +3,8 @@
 import re
 
 from evaltrace.contract import Contract
-from evaltrace.release._controllers import START
-from evaltrace.release._pod import LABEL
+from evaltrace.release._kubernetes._controllers import START
+from evaltrace.release._kubernetes._pod import LABEL
 
 PORT = 8470
 _MEASUREMENTS = 20_160  # Two weeks, at one a minute.

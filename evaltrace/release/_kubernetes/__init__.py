@@ -1,0 +1,1 @@
+"""Rollouts that Argo Rollouts or Flagger drive: their manifests, their questions, and their pods."""
