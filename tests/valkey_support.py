@@ -9,14 +9,9 @@ from pathlib import Path
 
 import pytest
 import redis
-from support import eventually, program
+from support import eventually, free_port, program
 
 KEY = "a-key-that-the-whole-fleet-shares"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Valkey:

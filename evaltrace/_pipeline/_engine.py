@@ -94,7 +94,10 @@ class Engine(Pipeline):
 
     def prepare(self, records: Sequence[Record], sent: Sequence[Span], sight: Sight) -> Prepared:
         """Takes one trace, or what this host has of it."""
-        annotated = self._prepared(records, sent)
+        annotated = [
+            self.with_slices(one) if type(one) is Span and one.name == _names.FEEDBACK else one
+            for one in self._prepared(records, sent)
+        ]
         try:
             runs = [self._labelled(run, sight.local) for run in self._runs([*sent, *annotated])]
         except Exception as error:
@@ -112,6 +115,12 @@ class Engine(Pipeline):
 
         parts = [_with_gap(run, _PART) for run in runs if is_part(run)]
         return Prepared(annotated, [run for run in runs if not is_part(run)], sent, sight, parts)
+
+    def with_slices(self, feedback: Span) -> Span:
+        """So that a backend can find the overrides in one slice."""
+        slices = self.monitor.slices_of(RunRef(feedback.trace_id, feedback.parent_id))
+        added = {_names.SLICE_PREFIX + name: value for name, value in slices.items()}
+        return replace(feedback, attributes=added | feedback.attributes)
 
     def announce(self, prepared: Prepared, memory: Memory) -> list[Change]:
         """Writes what the conversation's other turns need of this one. Gives the reads that `finish` will make."""

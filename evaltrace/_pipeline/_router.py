@@ -43,6 +43,16 @@ class Job(Struct):
     size: int = 0
 
 
+def _outbox(destinations: Sequence[Destination], spool: Any, in_use: "list[Router]") -> Outbox:
+    return Outbox(
+        destinations,
+        holds_literal=lambda payload: in_use[0].filter.holds_literal(payload),
+        on_drop=lambda reason, count: in_use[0].monitor.dropped(reason, count),
+        without_content=lambda records: in_use[0].filter.without_content(records),
+        spool=spool,
+    )
+
+
 class Router:
     """One thread at a time. `wait_seconds`: how much later than a turn the one before it may come."""
 
@@ -50,25 +60,24 @@ class Router:
         self, contracts: Sequence[Contract], destinations: Sequence[Destination], *, store: Any = None,
         wait_seconds: float = 0, registry: Any = None, variant: str = "baseline", stage: str | None = None,
         bundle: Mapping[str, object] | None = None, spool: Any = None, is_server: bool = False,
+        replacing: "Router | None" = None,
     ) -> None:  # fmt: skip
-        self.shared, self._nearby = store, (nearby := EmbeddedStore())
+        self.shared = store
+        self._nearby: EmbeddedStore = (nearby := replacing._nearby if replacing else EmbeddedStore())
+        # The outbox outlasts a reload, and asks whichever router is in use.
+        self._in_use: list[Router] = replacing._in_use if replacing else [self]
         self._is_server, self._hurried = is_server, False
         self.store: Store = store or nearby
-        self._batches = BatchingStore(store) if store else None
+        self._batches: BatchingStore | None = (
+            replacing._batches if replacing else BatchingStore(store) if store else None
+        )
         self.wait_seconds = max(wait_seconds, SHARED_WAIT_SECONDS if store else 0)
         self.orphan_seconds = ORPHAN_SECONDS
         self.monitor = Monitor.of_all(contracts, variant=variant, bundle=bundle, registry=registry, store=store)
         self.monitor.is_scraped |= is_server
         try:
             self.filter = Filter(strictest(contracts))
-            on_drop = self.monitor.dropped
-            self.outbox = Outbox(
-                destinations,
-                holds_literal=self.filter.holds_literal,
-                on_drop=on_drop,
-                spool=spool,
-                without_content=self.filter.without_content,
-            )
+            self.outbox: Outbox = replacing.outbox if replacing else _outbox(destinations, spool, self._in_use)
         except BaseException:
             self.monitor.close()
             raise
@@ -89,6 +98,18 @@ class Router:
         self._parts = Parts(group, nodes, keeps_content=reads_content) if store else None
         self._order = itertools.count()
         self.after_fork(is_child=False)
+
+    @property
+    def in_use(self) -> "Router":
+        return self._in_use[0]
+
+    def take_over(self, old: "Router") -> None:
+        """The old one must have no job waiting."""
+        self._in_use[0], self.orphan_seconds = self, old.orphan_seconds
+        for feature, engine in old.engines.items():
+            if feature in self.engines:
+                self.engines[feature].monitor.take_over(engine.monitor)
+        old.monitor.close()
 
     @staticmethod
     def store_for(contracts: Sequence[Contract], url: str | None) -> Any:
@@ -205,6 +226,10 @@ class Router:
     @property
     def waiting_records(self) -> int:
         return sum(len(job.records) for _, _, job, *_ in self._waiting)
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self._bytes
 
     @property
     def is_idle(self) -> bool:

@@ -2,12 +2,14 @@
 
 import json
 import sys
+import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from evaltrace.cli._common import UNDECIDED, complain, contract_option, json_option, output_filter, printable, show
-from evaltrace.cli._runs import EXIT_CODES, files_argument, graded_runs
+from evaltrace.cli._runs import EXIT_CODES, GradedRuns
 
 if TYPE_CHECKING:
     from evaltrace.contract import Contract
@@ -15,10 +17,11 @@ if TYPE_CHECKING:
 
 @click.command("explain")
 @click.argument("wanted", metavar="RUN_OR_TRACE_ID")
-@files_argument
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.option("--from", "backend", metavar="URL", help="Fetch the trace and its conversation from Jaeger or Tempo.")
 @contract_option()
 @json_option
-def command(wanted: str, files: tuple[str, ...], contract: "Contract", as_json: bool) -> None:
+def command(wanted: str, files: tuple[str, ...], backend: str | None, contract: "Contract", as_json: bool) -> None:
     """Show why a run got its verdict: the rule, the path and the bundle.
 
     The id may also be 8 or more first digits of a trace id, a span id, a case or a session. The exit code is the
@@ -26,7 +29,14 @@ def command(wanted: str, files: tuple[str, ...], contract: "Contract", as_json: 
     """
     from evaltrace.report import MAX_RUNS, explain_document, explanation, find_runs
 
-    runs = graded_runs(files, contract, shows_content=True)
+    if backend:
+        from evaltrace.ingest import Backend
+
+        folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+        files = (*Backend(backend, Path(folder)).fetch(wanted), *files)
+    elif not files:
+        raise click.UsageError("Give trace files, or --from with the URL of Jaeger or Tempo.")
+    runs = GradedRuns(files, contract, shows_content=True, as_it_ran=True)
     found, verdicts = find_runs(wanted, runs, output_filter())
     if not found:
         complain("No runs were found. A run is an agent span or a transcript.")

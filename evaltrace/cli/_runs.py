@@ -13,8 +13,9 @@ from evaltrace.cli._common import FAIL, PASS, UNDECIDED, complain, output_filter
 
 if TYPE_CHECKING:
     from evaltrace._judge import ConversationIndex
+    from evaltrace._records import Record
     from evaltrace.contract import Contract
-    from evaltrace.run import Graded
+    from evaltrace.run import Graded, Run
 
 MAX_PROBLEMS = 100
 EXIT_CODES = {"pass": PASS, "fail": FAIL, "needs_review": UNDECIDED, "undecided": UNDECIDED}
@@ -39,7 +40,11 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int | None], None]
 class GradedRuns(Iterator["Graded"]):
     """Streams graded runs. If `problems` is not empty afterwards, part was unreadable: do not report a pass."""
 
-    def __init__(self, files: Sequence[StrPath], contract: "Contract", shows_content: bool) -> None:
+    def __init__(
+        self, files: Sequence[StrPath], contract: "Contract", shows_content: bool, *, as_it_ran: bool = False
+    ) -> None:
+        """`as_it_ran`: a rule that failed when the run was live fails now, whatever the files show."""
+        self._as_it_ran = as_it_ran
         self._keeps_traces = shows_content and contract.redaction.content == "redacted"
         self.problems: list[InputError] = []
         self._runs = self._read(files, contract)
@@ -54,7 +59,7 @@ class GradedRuns(Iterator["Graded"]):
     def _read(self, files: Sequence[StrPath], contract: "Contract") -> Generator["Graded", None, None]:
         from msgspec.structs import replace
 
-        from evaltrace.grading import Grader
+        from evaltrace.grading import Grader, live_failures, with_live_failures
         from evaltrace.ingest import Skipped, runs_and_traces
 
         def report(problem: InputError) -> None:
@@ -64,12 +69,17 @@ class GradedRuns(Iterator["Graded"]):
                 self.problems.append(problem)
                 complain(f"warning: {problem}")
 
-        grader = Grader(contract)
+        def kept(run: "Run", trace: "Sequence[Record]") -> "Run":
+            if self._as_it_ran and (failures := live_failures(run, trace)):
+                failed_live[run.trace_id, run.span_id] = failures
+            return replace(run, _trace=tuple(trace)) if self._keeps_traces else run
+
+        grader, failed_live = Grader(contract), dict[tuple[str, str], dict[str, str]]()
         with progress_bar("Reading traces") as advance:
             found = runs_and_traces(files, contract, report, advance)
-            yield from grader.grade_all(
-                replace(r, _trace=tuple(trace)) if self._keeps_traces else r for r, trace in found
-            )
+            for graded in grader.grade_all(kept(*pair) for pair in found):
+                failures = failed_live.get((graded.run.trace_id, graded.run.span_id))
+                yield with_live_failures(graded, failures) if failures else graded
 
 
 def graded_runs(files: Sequence[StrPath], contract: "Contract", *, shows_content: bool = False) -> GradedRuns:

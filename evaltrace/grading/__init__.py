@@ -1,5 +1,6 @@
 """Rules and coverage: functions of a run and a contract."""
 
+from evaltrace.grading._as_it_ran import live_failures, with_live_failures
 from evaltrace.grading._checks import BARE, JOINED, LABEL, PARTIAL, RESUMES, UNANSWERED, UNRUN, WHY, YES
 from evaltrace.grading._coverage import KINDS, Coverage, Kind
 from evaltrace.grading._edges import cycles

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from evaltrace.ingest._assembly._plan import plan_for
     from evaltrace.ingest._assembly._steps import step_of
     from evaltrace.ingest._assembly._trees import Trace, lost_parent
+    from evaltrace.ingest._backends import Backend
     from evaltrace.ingest._calls._reading import CallReader
     from evaltrace.ingest._files import STDIN, Skipped, read_records, read_runs, runs_and_traces
     from evaltrace.ingest._formats._format import Copies
@@ -26,6 +27,7 @@ else:
             "_assembly._plan": "plan_for",
             "_assembly._steps": "step_of",
             "_assembly._trees": "Trace lost_parent",
+            "_backends": "Backend",
             "_calls._reading": "CallReader",
             "_files": "STDIN Skipped read_records read_runs runs_and_traces",
             "_formats._format": "Copies",

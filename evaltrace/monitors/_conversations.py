@@ -97,6 +97,10 @@ class Turns:
             name = self._name(run.trace_id, run.span_id)
             self._turns.append(_Turn(result, began, run.turn, name, conversation, user, outcome.slices, exported))
 
+    def slices_of(self, store: Store, ref: RunRef) -> dict[str, str]:
+        (facts,) = store.apply([Change("runs", self._name(ref.trace_id, ref.span_id))])
+        return dict(facts["run"][0]) if facts and "run" in facts else {}
+
     def disown(self, trace_id: str, span_id: str) -> None:
         """The run is another feature's, and so is its feedback."""
         self._changes.append(self._record(self._name(trace_id, span_id), {"other": (True,)}))

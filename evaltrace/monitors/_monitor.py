@@ -1,7 +1,9 @@
 """Turns graded runs and feedback into metrics. Each process counts by itself and publishes to a store."""
 
+import contextlib
 import os
 import secrets
+import socket
 import sqlite3
 import threading
 import time
@@ -15,12 +17,13 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.metrics_core import Metric
 
 from evaltrace import _diagnostics
+from evaltrace._conversations import StoreAway
 from evaltrace._errors import InputError, suggest
 from evaltrace.contract import Contract, bundle_with
 from evaltrace.monitors import _reference
 from evaltrace.monitors._conversations import Turns
 from evaltrace.monitors._exposition import Exposition, empty_families
-from evaltrace.monitors._families import Key
+from evaltrace.monitors._families import FAMILIES, Key
 from evaltrace.monitors._fleet import Fleet
 from evaltrace.monitors._labels import DROP_REASONS, OTHER, RUN_VERDICTS, Labels
 from evaltrace.monitors._pending import MAX_RUNS, Pending
@@ -34,8 +37,9 @@ from evaltrace.run import Decision, Graded, Run, RunRef
 
 if TYPE_CHECKING:
     from evaltrace._conversations import ValkeyStore
+    from evaltrace.monitors._workers._push import Push
 
-HEARTBEAT_SECONDS = 5
+HEARTBEAT_SECONDS, _LAST_PUSH_SECONDS = 5, 3
 
 # One lock for every monitor, held across a fork: SQLite must not be carried into a child in mid-transaction.
 _lock = threading.RLock()
@@ -58,6 +62,11 @@ class Monitor:
     ) -> None:
         self.all, self._first, self._is_first, self._shared = (self, *others), self, is_first, store
         self.is_scraped = registry is not None  # Otherwise it may be counted elsewhere, such as by `serve`.
+        self.push: Push | None = None
+        if is_first and "otlp" in os.environ.get("OTEL_METRICS_EXPORTER", "").lower().replace(" ", "").split(","):
+            from evaltrace.monitors._workers import _push
+
+            self.push = _push.Push(self.collect, self._instance)
         for other in others:
             other._first = self
         self._labels = Labels(contract, variant)
@@ -85,6 +94,24 @@ class Monitor:
         """The first contract's, which serves and closes them all."""
         others = [cls(contract, is_first=False, **options) for contract in contracts[1:]]
         return cls(contracts[0], registry=registry, others=others, **options)
+
+    def _instance(self) -> str | None:
+        return f"{socket.gethostname()}-{self._group.folder.name}" if self._group else None
+
+    def take_over(self, old: "Monitor") -> None:
+        """Goes on from the counts of a monitor of the same feature, under an earlier contract."""
+        with _lock:
+            state, self._store = old._publish(leaving=False) or State(), old._store
+            self._pending.turns.decisions += old._pending.turns.decisions
+            if old._labels.buckets != self._labels.buckets:
+                state.counts = {key: n for key, n in state.counts.items() if FAMILIES[key[0]].kind != "histogram"}
+            if old._labels.contract.hash != self._labels.contract.hash:
+                state.tracks = {}
+            state.members = {}
+            self._store.write(state)
+            if old.push:
+                self.push, old.push.collect = old.push, self.collect
+            old._store, old.push, old._fleet = Store(), None, None
 
     def _begin(self) -> None:
         self._pid, self._id = os.getpid(), secrets.token_hex(8)
@@ -143,6 +170,15 @@ class Monitor:
                 one._queue(ref, decision, correct)
             return all(one._save_turns() for one in self._first.all)
 
+    def slices_of(self, ref: RunRef) -> dict[str, str]:
+        """As they are counted. Empty if the run is not on record."""
+        found: dict[str, str] = {}
+        with _lock, contextlib.suppress(StoreAway, sqlite3.Error):
+            for one in (one for one in self._first.all if one._labels.contract.slices):
+                one._save_turns()
+                found |= one._pending.turns.slices_of(one._shared or one._store, ref)
+        return found
+
     def _save_turns(self) -> bool:
         if self._fleet:
             return self._fleet.send(self._pending.turns, self._pending.increments)
@@ -197,6 +233,8 @@ class Monitor:
         with _lock:
             if self._pending or self._quick or time.monotonic() >= self._publish_by:
                 self._publish()
+        if self.push:
+            self.push.tick()
 
     def _publish(self, *, leaving: bool = False, scrape: bool = False) -> State | None:
         self._publish_by = time.monotonic() + HEARTBEAT_SECONDS
@@ -269,6 +307,8 @@ class Monitor:
         if self._pid == os.getpid():
             return
         self._begin()
+        if self.push:
+            self.push.after_fork()
         if not self._group:
             self._store = Store()
         if endpoint := self._endpoint:
@@ -278,6 +318,9 @@ class Monitor:
 
     def close(self) -> None:
         """Publishes what is left, and frees the port and the registry. The last counts can still be rendered."""
+        push, self.push = self.push, None
+        if push:
+            push.send(_LAST_PUSH_SECONDS)
         for other in self.all[1:]:
             other.close()
         self.tick()

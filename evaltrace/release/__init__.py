@@ -23,9 +23,9 @@ else:
         {
             "_assign": "Assignment assign route",
             "_canary": "CanaryVerdict canary_verdict",
+            "_gate": "gate",
             "_kubernetes._controllers": "Answer Controller Hook",
             "_kubernetes._flagger": "Workload",
-            "_gate": "gate",
             "_kubernetes._manifests": "manifests",
             "_kubernetes._pod": "PodVariant",
             "_prometheus": "checked_url",

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hmac
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from evaltrace._records import Attributes, Record, Resource, Scope, Span
 from evaltrace.exporters import Signal
 from evaltrace.redaction import Memory
 from evaltrace.run import RunRef
+from evaltrace.server._own_metrics import OwnMetrics
 from evaltrace.server._trace_buffer import Piece, Traces
 from evaltrace.server._wire import Refusal, decode, decompress
 
@@ -43,6 +45,22 @@ class Intake:
         self._worker = ThreadPoolExecutor(1, "evaltrace-serve")
         self._requests = self._bytes = 0
         self._ticked = 0.0
+        self._swapping = threading.Lock()  # A scrape in the middle of a reload would see its counters at 0.
+        self.metrics = OwnMetrics(
+            self._counts,
+            {
+                "traces_held": ("Traces that are being gathered.", traces.__len__),
+                "held_bytes": ("Their size.", lambda: traces.size),
+                "held_limit_bytes": ("The size at which the oldest are graded early.", lambda: traces.max_bytes),
+                "waiting_bytes": (
+                    "Runs that wait for earlier turns or other replicas.",
+                    lambda: self.router.waiting_bytes,
+                ),
+                "requests_waiting": ("Requests that are being read or decoded.", lambda: self._requests),
+                "request_bytes": ("Their size.", lambda: self._bytes),
+                "export_room_bytes": ("What the fullest destination's queue can still take.", router.outbox.room),
+            },
+        )
 
     async def work(self, job: Callable[..., _T], *arguments: object) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._worker, job, *arguments)
@@ -86,7 +104,8 @@ class Intake:
             self._bytes -= held
 
     async def export(self, signal: Signal, content_type: str, body: bytes, encoding: str = "") -> None:
-        await self.work(self._export, signal, content_type, body, encoding)
+        with self.metrics.seconds.time():
+            await self.work(self._export, signal, content_type, body, encoding)
 
     async def feedback(self, ref: RunRef, decision: str, correct: bool | None) -> bool:
         return await self.work(self._feedback, ref, decision, correct)
@@ -107,6 +126,20 @@ class Intake:
             else:
                 await self.work(self._release, True)
         await self.work(self._release_overdue, True)
+
+    async def replace(self, router: Router) -> None:
+        """Traces that are still being gathered are graded under the new contracts."""
+        await self.work(self._replace, router)
+
+    def _replace(self, router: Router) -> None:
+        self._release_overdue(everything=True)
+        with self._swapping:
+            router.take_over(self.router)
+            self.router = router
+
+    def _counts(self) -> Any:
+        with self._swapping:
+            return self.router.monitor.collect()
 
     def close(self) -> None:
         self._worker.shutdown()
@@ -132,7 +165,7 @@ class Intake:
             attributes |= {} if correct is None else {_names.CORRECT: correct}
             now, span_id = time.time_ns(), secrets.token_hex(8)
             span = Span(ref.trace_id, span_id, ref.span_id, _names.FEEDBACK, now, now, attributes, **_ORIGIN)
-            self.router.outbox.submit(self.router.common.redacted([span]))
+            self.router.outbox.submit(self.router.common.redacted([self.router.default.with_slices(span)]))
         return first
 
     def _turn(self) -> bool:
@@ -154,6 +187,7 @@ class Intake:
         size, until, is_cut = 0, time.monotonic() + _TURN_SECONDS, False
         for piece in self._traces.due(time.monotonic(), everything=everything):
             self.spans += len(piece.spans)
+            self.metrics.spans.inc(len(piece.spans))
             self._submit(piece)
             if is_cut := (size := size + piece.size) >= _GROUP_BYTES or time.monotonic() > until:
                 break

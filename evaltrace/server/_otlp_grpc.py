@@ -35,6 +35,7 @@ def _method(intake: Intake, signal: Signal) -> Any:
                 body = await asyncio.wait_for(anext(aiter(requests), b""), READ_SECONDS)
                 reserve(len(body))
                 await intake.export(signal, PROTOBUF, body)
+                intake.metrics.requests.labels("grpc", 200).inc()
                 return success(PROTOBUF)
         except Refusal as error:
             refusal = error
@@ -43,6 +44,7 @@ def _method(intake: Intake, signal: Signal) -> Any:
         except Exception as error:
             _diagnostics.fault("answering a request", error)
             refusal = Refusal(500, "internal error.")
+        intake.metrics.requests.labels("grpc", refusal.status).inc()
         await _abort(context, refusal.grpc_code, intake.router.filter.text(refusal.message))
         return b""
 

@@ -91,7 +91,7 @@ async def _feedback(request: web.Request) -> web.Response:
 
 async def _metrics(request: web.Request) -> web.Response:
     # Not on the worker: a scrape must be answered however long its queue is.
-    render = request.app[_INTAKE].router.monitor.render
+    render = request.app[_INTAKE].metrics.render
     body, content_type = await asyncio.to_thread(render, request.headers.get("Accept", ""))
     return web.Response(body=body, headers={"Content-Type": content_type})
 
@@ -130,7 +130,14 @@ def application(intake: Intake, *, open_metrics: bool) -> web.Application:
             _diagnostics.fault("answering a request", error)
             return _refused(request, Refusal(500, "internal error."))
 
-    app = web.Application(middlewares=[guard])
+    @web.middleware
+    async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
+        response = await handler(request)
+        if request.method == "POST":
+            intake.metrics.requests.labels("http", response.status).inc()
+        return response
+
+    app = web.Application(middlewares=[count, guard])
     app[_INTAKE] = intake
     app.add_routes([web.post(f"/v1/{signal}", functools.partial(_export, signal)) for signal in SIGNALS])
     app.add_routes([web.post("/v1/feedback", _feedback), web.get("/metrics", _metrics)])

@@ -12,25 +12,53 @@ from collections.abc import Callable, Sequence
 import grpc
 from aiohttp import web
 
+from evaltrace import _diagnostics
 from evaltrace._errors import InputError
 from evaltrace._files import read_bytes
-from evaltrace._pipeline import Engine, Router
-from evaltrace.contract import Contract
+from evaltrace._pipeline import Router
+from evaltrace.contract import Contract, load
 from evaltrace.server import _otlp_grpc, _otlp_http
 from evaltrace.server._intake import Intake
 from evaltrace.server._serve_options import GRPC_PORT, Options, tls_context
 from evaltrace.server._trace_buffer import Traces, Waits
 
 Say = Callable[[str], None]
+_Judges = list[Callable[[float], object]]  # Each closes one.
 _LEAST_WAIT_SECONDS = 2  # For a conversation's earlier turns, and for what other replicas have of a trace.
 
 
-def serve(contracts: Sequence[Contract], options: Options, say: Say) -> None:
-    """Runs until SIGTERM or SIGINT."""
-    router = Router(
-        contracts, options.destinations(), store=Router.store_for(contracts, options.store), variant=options.variant,
+def _router(contracts: Sequence[Contract], options: Options, old: Router | None = None) -> Router:
+    store = Router.store_for(contracts, options.store)
+    return Router(
+        contracts, [] if old else options.destinations(), store=old.shared if old else store, variant=options.variant,
         wait_seconds=max(options.settle_seconds, _LEAST_WAIT_SECONDS), spool=options.spool, is_server=True,
+        replacing=old,
     )  # fmt: skip
+
+
+async def _keep_reloading(asked: asyncio.Event, intake: Intake, options: Options, judges: _Judges, say: Say) -> None:
+    while await asked.wait():
+        asked.clear()
+        try:
+            files = [str(engine.contract.file) for engine in intake.router.engines.values()]
+            router = await intake.work(lambda files: _router(list(map(load, files)), options, intake.router), files)
+            attached = _attach_judges(router)
+        except InputError as error:
+            intake.metrics.reload_ok.set(0)
+            say(f"Not reloaded, so the old contract stays. {error}")
+            continue
+        await intake.replace(router)
+        _diagnostics.filter_with(router.filter.text)
+        old, judges[:] = judges[:], attached
+        for close_judge in old:
+            await asyncio.to_thread(close_judge, 2)
+        intake.metrics.reload_ok.set(1)
+        say(f"Reloaded {', '.join(router.engines)}.")
+
+
+def serve(contracts: Sequence[Contract], options: Options, say: Say) -> None:
+    """Runs until SIGTERM or SIGINT. SIGHUP reloads the contracts."""
+    router = _router(contracts, options)
     router.orphan_seconds = options.idle_seconds
     # The server's own log of a malformed request quotes its bytes.
     logging.getLogger("aiohttp.server").disabled = True
@@ -38,7 +66,7 @@ def serve(contracts: Sequence[Contract], options: Options, say: Say) -> None:
         asyncio.run(_run(router, options, say))
     finally:
         router.outbox.close(0, final=True)
-        router.monitor.close()
+        router.in_use.monitor.close()
 
 
 async def _run(router: Router, options: Options, say: Say) -> None:
@@ -48,7 +76,9 @@ async def _run(router: Router, options: Options, say: Say) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     traces = Traces(Waits(options.settle_seconds, options.idle_seconds, bool(router.shared)), options.max_memory_bytes)
     intake = Intake(router, traces, max_request_bytes=options.max_request_bytes, token=options.token)
-    judges = [_attach_judge(engine) for engine in router.engines.values() if engine.contract.judge]
+    judges, reload = _attach_judges(router), asyncio.Event()
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(reload.set))
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(intake.close)
         await intake.work(router.tick)
@@ -57,12 +87,14 @@ async def _run(router: Router, options: Options, say: Say) -> None:
         lines += [f"Store      {router.shared.address}"] if router.shared else []
         lines.append(f"A run is counted and sent {options.settle_seconds:g} s after its last span (--settle-seconds).")
         releasing = asyncio.create_task(intake.keep_releasing())
+        reloading = asyncio.create_task(_keep_reloading(reload, intake, options, judges, say))
         releasing.add_done_callback(lambda _: stop.set())
         # What has been imported lives for ever, and held spans have no cycles: looking through them is wasted time.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         say("\n".join([f"evaltrace is serving {', '.join(router.engines)}", *filter(None, lines)]))
         await stop.wait()
+        reloading.cancel()
         if releasing.done():
             releasing.result()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -78,10 +110,12 @@ async def _run(router: Router, options: Options, say: Say) -> None:
     say(f"Stopped. Runs graded: {intake.runs:,}. Spans received: {intake.spans:,}.{ending}")
 
 
-def _attach_judge(engine: Engine) -> Callable[[float], object]:
+def _attach_judges(router: Router) -> _Judges:
+    if not (judged := [engine for engine in router.engines.values() if engine.contract.judge]):
+        return []
     from evaltrace._pipeline import attach
 
-    return attach(engine, engine.contract)
+    return [attach(engine, engine.contract) for engine in judged]
 
 
 def _address(host: str, port: int) -> str:

@@ -6,8 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import eventually
-from valkey_support import KEY, Valkey, free_port
+from support import eventually, free_port
+from valkey_support import KEY, Valkey
 
 from evaltrace._conversations import Change, EmbeddedStore, StoreAway, shared_store
 from evaltrace._errors import InputError
