@@ -29,7 +29,6 @@ class Scenario(NamedTuple):
     heavy_users: bool = False
     unit: str = "conversation"
     feedback: bool = False
-    has_targets: bool = True
     hours: int = 24  # After which a stage counts as held.
 
 
@@ -37,7 +36,7 @@ SCENARIOS = (
     Scenario("20 pods behind round-robin, with a store"),
     Scenario("20 pods behind round-robin, no store", store=False),
     Scenario("heavy users, unit: user", heavy_users=True, unit="user", hours=72),
-    Scenario("heavy users, unit: conversation", heavy_users=True, has_targets=False, hours=72),
+    Scenario("heavy users, unit: conversation", heavy_users=True, hours=72),
     Scenario("late and selective feedback", feedback=True, hours=72),
     Scenario("split by request, with a store", by_request=True),
     Scenario("split by request, no store", by_request=True, store=False),
@@ -192,9 +191,9 @@ def main(number=200):
         healthy, worse = (" / ".join(f"{share:.1%}" for share in row) for row in shares)
         print(f"{scenario.name}: healthy {healthy}; twice the failures {worse}", flush=True)
         met = shares[1][3] <= 0.05 if scenario.by_request else shares[0][0] <= 0.05 and shares[1][0] >= 0.9
-        missed += [scenario.name] * (scenario.has_targets and not met)
+        missed += [scenario] * (not met)
     print("targets (at most 5% and at least 90% rolled back; split by request, at most 5% promoted):", end=" ")
-    print(f"MISSED for {'; '.join(missed)}" if missed else "met")
+    print(f"MISSED for {'; '.join(one.name for one in missed)}" if missed else "met")
     return bool(missed)
 
 

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 import requests
-from monitors_support import Scrape, graded, shop
+from monitors_support import Scrape, graded, ref, shop
 from release_support import T0, at, contract
 from rollout_fleets import LAST_SECOND, terms
+from valkey_support import Valkey
 
 import evaltrace
 from evaltrace import InputError
+from evaltrace._conversations import ValkeyStore
 from evaltrace.monitors import Monitor
 from evaltrace.release import _rollout
 from evaltrace.release._kubernetes import _controllers, _pod
@@ -70,6 +72,21 @@ def test_a_user_is_new_once_however_often_they_come(monkeypatch):
     ended = {s.labels["previous"]: s.value for s in scrape.series("outcomes_total", event="ended")}
     assert ended == {"new_user": 1, "64": 49}
     assert len(monitor._store.select("field", "firsts")) <= 33
+
+
+def test_with_a_store_a_user_is_new_once_in_the_fleet_and_feedback_has_an_age_anywhere():
+    with Valkey() as server:
+        pods = [Monitor(shop(rollout={"unit": "user"}), store=ValkeyStore(server.url, b"key", 0)) for _ in range(2)]
+        runs = [graded(user="ada@example.com", start_ns=time.time_ns() - 100 * 10**9) for _ in range(40)]
+        for n, run in enumerate(runs):
+            pods[n % 2].observe(run, exported=False)
+            pods[n % 2].tick()
+        pods[1].feedback(ref(runs[0]), "overridden")
+        scrapes = [Scrape(pod) for pod in pods]
+        assert sum(scrape("outcomes_total", event="ended") for scrape in scrapes) == 40
+        assert [scrape("outcomes_total", event="ended", previous="new_user") for scrape in scrapes] == [1, None]
+        assert scrapes[1]("outcomes_total", event="failed", age="128", previous="new_user") == 1
+        assert "ada@" not in server.dump()[0]
 
 
 def test_feedback_on_an_unknown_run_has_no_age():
