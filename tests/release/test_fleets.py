@@ -14,7 +14,7 @@ from valkey_support import Valkey
 
 import evaltrace
 from evaltrace import InputError
-from evaltrace._conversations import ValkeyStore
+from evaltrace._conversations._valkey import ValkeyStore
 from evaltrace.monitors import Monitor
 from evaltrace.release import _rollout
 from evaltrace.release._kubernetes import _controllers, _pod
