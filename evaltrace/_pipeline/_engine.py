@@ -127,7 +127,7 @@ class Engine(Pipeline):
         prepared.written = True
         reads = [read for run in prepared.runs if (read := self._sessions.write(self.grader, run))]
         if self.contract.redaction.fields:
-            self.filter.records(prepared.records, memory)
+            self.filter.learn_records(prepared.records, memory)
             for session in sessions_of(prepared.records, (run.session for run in prepared.runs)):
                 self._keep(session, memory, set())
                 reads.append(_values.reading(session))

@@ -138,7 +138,7 @@ class Router:
         records = self.annotated(job.records)
         reads = [self._parts.reading(spans[0].trace_id)]
         if self.filter.policy.fields:  # The trace's other spans, here and elsewhere, must not repeat its values.
-            self.filter.records(records, job.memory)
+            self.filter.learn_records(records, job.memory)
             _values.keep(self._batches, name := name_of("trace", spans[0].trace_id), job.memory, set(), KEEP_SECONDS)
             reads.append(_values.reading(name))
         if sight.parent:

@@ -46,6 +46,9 @@ FAMILIES = {
     "slice_guardrail_runs": _counter("slice value", "Runs in each slice that failed a rule or had a step denied."),
     "slice_rule_failures": _counter("slice value rule", "Failures of each rule in each slice."),
     "slice_signal_runs": _counter("slice value signal", "Runs in each slice that raised each custom signal."),
+    "slice_measured": _counter(
+        "slice value measure", "The sum of the seconds, steps, tokens or dollars of runs in each slice."
+    ),
     "slice_scored": _counter("slice value score", "Scores given in each slice."),
     "slice_score_points": _counter("slice value score", "The sum of the scores given in each slice."),
     "store_hard_failures": _counter(

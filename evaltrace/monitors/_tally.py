@@ -65,6 +65,7 @@ class Tally:
         self._traces: dict[Outcome, str] = {}
         self._paths: defaultdict[tuple[tuple[str, str], ...], int] = defaultdict(int)
         self._routes: defaultdict[tuple[Edge, ...], int] = defaultdict(int)
+        self._sliced: dict[Slices, list[tuple[float | None, ...]]] = {}
         self._measures: list[tuple[float | None, int, int | None, float | None, str | None]] = []
         self._blamed: defaultdict[tuple[str, str], int] = defaultdict(int)  # By rule and step name.
         self._step_ns: defaultdict[str, list[int]] = defaultdict(list)
@@ -89,7 +90,9 @@ class Tally:
             if step.status in _RAN:
                 self._step_ns[step.name].append(step.end_ns - step.start_ns)
         self._routes[graded.edges] += 1
-        self._measures.append((run.duration_seconds, len(run.steps), run.tokens, run.cost_usd, trace_id))
+        self._measures.append(row := (run.duration_seconds, len(run.steps), run.tokens, run.cost_usd, trace_id))
+        if slices:
+            self._sliced.setdefault(slices, []).append(row[:4])
         self.bundles[tuple(run.bundle.items())] += 1
         for name, value in run.scores.items():
             self.add_score(name, value, trace_id, slices)
@@ -109,6 +112,13 @@ class Tally:
         # The comparison also leaves out NaN, which would spoil a histogram's sum for good.
         return [(v, row[4]) for row in self._measures if (v := row[column]) is not None and 0 <= v < 1e18]  # type: ignore[misc,operator]
 
+    def _count_sliced(self, variant: str, out: Increments) -> None:
+        for slices, rows in self._sliced.items():
+            for family, values in zip(_MEASURES.values(), zip(*rows, strict=True), strict=True):
+                total = sum(value for value in values if value is not None and 0 <= value < 1e18)
+                for pair in slices if total else ():
+                    out.counts["slice_measured", variant, *pair, family] += total
+
     def count(self, variant: str, out: Increments) -> None:
         labels = self._labels
         out.add_all(node_counts(labels, variant, self._paths, self._step_ns, self._blamed))
@@ -118,6 +128,7 @@ class Tally:
             out.add(("edges", variant, labels.node(edge.source), labels.node(edge.target), labels.when(edge)), count)
         for column, family in enumerate(_MEASURES.values()):
             self._fill((family, variant), self._measured(column), out)
+        self._count_sliced(variant, out)
         for name, given in self._scores.items():
             score = labels.score(name)
             self._fill(("run_score", variant, score), [row[:2] for row in given], out)

@@ -10,8 +10,9 @@ from evaltrace._records import Record
 from evaltrace.redaction._hits import to_bytes
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._policy import Policy
+from evaltrace.redaction._record_rules import RecordRules
 from evaltrace.redaction._values import ValuePass, unique
-from evaltrace.redaction._walker import RecordPass, RecordRules
+from evaltrace.redaction._walker import RecordPass
 
 _T = TypeVar("_T")
 _P = TypeVar("_P", bound=ValuePass)
@@ -93,6 +94,12 @@ class Filter:
         walk = RecordPass(self._rules, memory, recall=False)
         for value in values:
             walk.learn_from(value)
+
+    def learn_records(self, records: Sequence[Record], memory: Memory) -> None:
+        """Notes their designated values, at a part of the cost of filtering them."""
+        walk = RecordPass(self._stricter._rules, memory, recall=False)
+        for record in records:
+            walk.record(record)
 
     def holds_literal(self, payload: bytes) -> bool:
         """The last check on outgoing bytes. It shares no code with the rest, so that one bug cannot blind both."""

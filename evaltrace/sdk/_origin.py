@@ -5,13 +5,12 @@ import functools
 import sys
 import threading
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 
 if TYPE_CHECKING:
-    from evaltrace.sdk._call import Call
     from evaltrace.sdk._collect._open_run import OpenRun
     from evaltrace.sdk._intercept import Interception
 
@@ -21,7 +20,7 @@ _TAKES = frozenset(("get", "get_nowait", "pop", "popleft", "recv", "accept", "wa
 
 class Origin(NamedTuple):
     context: otel_context.Context
-    call: "Call | None"
+    call: Any  # A Call, whose module imports this one.
     group: "OpenRun"
     interception: "Interception | None"
     handed: bool | None = None  # Its last item from a queue came from this run; or, if false, from no run.

@@ -144,7 +144,8 @@ def test_healthy_traffic_fires_nothing_and_each_incident_reaches_the_webhook(tmp
         delivered("OverrideRate", "ticket")
 
         incidents ^= {"override-spike", "latency-tail"}
-        assert "Node policy_lookup has" in delivered("LatencyBudget", "ticket")["cause"]
+        cause = delivered("LatencyBudget", "ticket")["cause"]
+        assert re.search(r"Slice \w+=\w+ has the highest mean, .* Node policy_lookup has", cause)
         assert "times the baseline's" in delivered("LatencyRegression", "ticket")["summary"]
 
         incidents ^= {"latency-tail", "retrieval-outage"}

@@ -10,7 +10,7 @@ from evaltrace.monitors._generate._template import SHARE, ask, each, literal, sa
 from evaltrace.monitors._labels import bound_label
 from evaltrace.monitors._queries import Match, duration
 
-_VARIANT = same("variant")
+_VARIANT, _SLICE = same("variant"), "Slice {{ .Labels.slice }}={{ .Labels.value }}"
 # A template cannot make an integer. In hexadecimal, 2^32 + n prints as "0x1.", the eight digits of n, and "p+32".
 _DIGITS = r'{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}'
 
@@ -41,8 +41,21 @@ def _largest(part: str, whole: str) -> str:
     return f"topk(1, clamp_max(({part} > 0) / scalar({whole}), 1))"
 
 
+def _slice_by_mean(fault: Fault, count: _Counts) -> str:
+    """Slices have no histograms, so the one whose mean is furthest on the bad side is named."""
+    by = "slice, value"
+    if fault.family == "run_score":
+        total, runs = (count(name, by, fault.labels) for name in ("slice_score_points", "slice_scored"))
+    else:
+        total, runs = count("slice_measured", by, {"measure": fault.family}), count("slice_runs", by)
+    pick, word = ("topk", "highest") if fault.above else ("bottomk", "lowest")
+    return each(f"{pick}(1, {total} / ({runs} > 0))", f" {_SLICE} has the {word} mean, {{{{ .Value | humanize }}}}.")
+
+
 def _slice(plan: Context, fault: Fault, count: _Counts) -> Iterator[str]:
     family, labels = fault.family.removeprefix("slice_"), fault.labels
+    if plan.contract.slices and FAMILIES[fault.family].kind == "histogram":
+        yield _slice_by_mean(fault, count)
     if family == "rule_verdicts":
         family, labels = "rule_failures", {"rule": labels["rule"]}
     if plan.contract.slices and f"slice_{family}" in FAMILIES:
@@ -50,9 +63,7 @@ def _slice(plan: Context, fault: Fault, count: _Counts) -> Iterator[str]:
         share = f"clamp_max(({count(f'slice_{family}', by, labels)} > 0) / scalar({count.bad(fault)}), 1)"
         # A slice that has most of the traffic has most of any fault. The one to name has more than its part.
         excess = f"{share} - {count('slice_runs', by)} / scalar({count('runs')})"
-        yield each(
-            f"{share} and topk(1, {excess})", f" Slice {{{{ .Labels.slice }}}}={{{{ .Labels.value }}}} has {SHARE}."
-        )
+        yield each(f"{share} and topk(1, {excess})", f" {_SLICE} has {SHARE}.")
 
 
 def _node(fault: Fault, count: _Counts) -> str:

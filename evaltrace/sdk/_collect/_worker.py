@@ -7,12 +7,12 @@ from types import BuiltinFunctionType
 
 from msgspec.structs import replace
 
-from evaltrace import _diagnostics, _dialects, _names
-from evaltrace._content import encoded_size
+from evaltrace import _diagnostics, _dialects
 from evaltrace._dialects import role
 from evaltrace._pipeline import Engine, Evaluation, Job, Release, Router, Sight
 from evaltrace._records import Log, Record, Span
 from evaltrace.run import Graded
+from evaltrace.sdk._collect._held_spans import called_out, to_grade, weight, with_labels
 from evaltrace.sdk._collect._open_run import OpenRun
 from evaltrace.sdk._collect._tracker import MAX_BYTES, Item, Tracker
 from evaltrace.sdk._otel._convert import SAMPLED
@@ -28,7 +28,6 @@ MAX_GROUP_SPANS = 10_000
 _FAILURES_PER_SECOND, _FAILURES_AT_ONCE = 1, 20  # Failed runs that are exported although the sampler dropped them.
 _SUBMIT_RECORDS, _SUBMIT_BYTES = 512, 2 << 20
 _GREENLET_SECONDS = 0.01
-_SPAN_BYTES = 800
 
 
 class Worker:
@@ -158,9 +157,9 @@ class Worker:
 
     def _hold(self, group: OpenRun, sent: list[Span], *, kept: int = 0) -> None:
         """What has left takes only the room of what is kept to grade it. The first `kept` are weighed already."""
-        group.sent_size = (group.sent_size if kept else 0) + sum(map(_weight, sent))
+        group.sent_size = (group.sent_size if kept else 0) + sum(map(weight, sent))
         group.sent[kept:] = sent
-        freed = group.size - group.sent_size - sum(map(_weight, group.waiting))
+        freed = group.size - group.sent_size - sum(map(weight, group.waiting))
         group.size -= freed
         self._held_bytes -= freed
         self._ready_bytes += max(freed, 0)
@@ -182,7 +181,7 @@ class Worker:
             engine.filter.learn(group.unseen(), group.memory)
             early = self._router.annotated(early)
             logs = [record for record in early if type(record) is Log]
-            self._hold(group, [_to_grade(one, logs) for one in early if type(one) is Span], kept=len(group.sent))
+            self._hold(group, [to_grade(one, logs) for one in early if type(one) is Span], kept=len(group.sent))
             self._ready += engine.redacted(self._prepared(group, early), group.memory, [group.session])
         except Exception as error:
             self._failed("exporting spans", error, len(early))
@@ -228,13 +227,13 @@ class Worker:
         parent = caller_of(first.trace_state, router.engine_for(group.feature).contract.feature) if first else None
         sight = Sight(
             local=True,
-            called_out=_called_out(group, [*sent, *records]),
+            called_out=called_out(group, [*sent, *records]),
             tools=wrapped_tools,
             parent=parent,
             is_part=is_part,
         )
         done = functools.partial(self._export, group)
-        router.submit(Job(self._with_labels(group, records), done, group.memory, sent, sight, group.size))
+        router.submit(Job(with_labels(group, records), done, group.memory, sent, sight, group.size))
         if group.above and group.memory:
             group.above.memory.absorb(group.memory)
 
@@ -256,22 +255,6 @@ class Worker:
             kept = [replace(span, flags=span.flags | SAMPLED) for span in kept]
         chosen = self._prepared(group, [*kept, *logs])
         self._ready += release(evaluation, group.memory, chosen=chosen, exported=sampled or keep_all)
-
-    @staticmethod
-    def _with_labels(group: OpenRun, records: list[Record]) -> list[Record]:
-        root, labelled = f"{group.root_id:016x}", list(records)
-        for index, span in enumerate(records):
-            if not isinstance(span, Span):
-                continue
-            added = {}
-            if span.span_id == root:
-                added = group.attributes | {key: list(ids) for key, ids in group.ids.copy().items()}
-            if group.lost and (span.span_id == root or role(span) == "agent"):
-                added[_names.INCOMPLETE] = group.lost
-            if added or (span.span_id == root and group.events):
-                events = (*span.events, *group.events) if span.span_id == root else span.events
-                labelled[index] = replace(span, attributes=span.attributes | added, events=events)
-        return labelled
 
     def _may_export_failure(self) -> bool:
         now = time.monotonic()
@@ -316,25 +299,6 @@ class Worker:
                 self._deliver(ready)
         except Exception as error:
             self._failed("exporting spans", error, len(ready))
-
-
-def _to_grade(span: Span, logs: Sequence[Log]) -> Span:
-    own = [log for log in logs if log.span_id == span.span_id]
-    return _dialects.condensed(span, own) if role(span) == "model" else span
-
-
-def _weight(record: Record) -> int:
-    return _SPAN_BYTES + encoded_size([record.attributes, record.events if isinstance(record, Span) else record.body])
-
-
-def _called_out(group: OpenRun, records: Sequence[Record]) -> bool:
-    """A model's provider runs no steps of ours, so a request to it does not count."""
-    if not group.called_out:
-        return False
-    spans = [one for one in records if type(one) is Span]
-    models = {span.span_id for span in spans if role(span) == "model"}
-    models |= {span.span_id for span in spans if span.parent_id in models}
-    return any(f"{span_id:016x}" not in models for span_id in group.called_out.copy())
 
 
 def _went_wrong(graded: Graded) -> bool:
