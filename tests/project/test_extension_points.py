@@ -32,7 +32,7 @@ def test_what_the_readers_take_for_content_the_filter_drops(key, value):
 def test_a_span_keeps_its_role_when_a_designated_value_is_spelt_like_its_kind(key, kind):
     raw = span({key: kind, "address": kind})
     (clean,) = Filter(Policy(fields=["address"], literals=[LITERAL])).records([raw])
-    assert clean.attributes["address"] != kind
+    assert clean.attributes.get("address") != kind
     assert _dialects.role(clean) == _dialects.role(raw)
 
 
