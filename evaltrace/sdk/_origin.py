@@ -2,9 +2,10 @@
 
 import dis
 import functools
+import queue
 import sys
 import threading
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opentelemetry import context as otel_context
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from evaltrace.sdk._intercept import Interception
 
 ORIGIN = "_evaltrace_origin"  # The attribute in which a thread keeps its origin.
-_TAKES = frozenset(("get", "get_nowait", "pop", "popleft", "recv", "accept", "wait", "acquire"))
+_TAKES = frozenset(("pop", "popleft", "recv", "accept"))
+_THREADS_OWN = "_started"  # An event that every Thread has.
+_CHANNELS = frozenset(("deque", "Condition", "Event", "Semaphore", "BoundedSemaphore", "Connection"))
 
 
 class Origin(NamedTuple):
@@ -42,15 +45,38 @@ def is_sure(start: Origin) -> bool:
         return start.handed
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if not frame.f_globals.get("__name__", "").startswith("evaltrace.sdk") and _takes_work(frame.f_code):
+        if not frame.f_globals.get("__name__", "").startswith("evaltrace.sdk") and _takes_work(frame):
             return False
         frame = frame.f_back
     return True
 
 
+def _takes_work(frame: FrameType) -> bool:
+    code = frame.f_code
+    if not _has_loop(code):
+        return False
+    named = [*frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
+    held = [getattr(one, "__dict__", None) for one in named if not isinstance(one, type | ModuleType | queue.Queue)]
+    reach = [
+        *named,
+        *(
+            item
+            for fields in held
+            if type(fields) is dict
+            for name, item in list(fields.items())
+            if name != _THREADS_OWN
+        ),
+    ]
+    return not _TAKES.isdisjoint(code.co_names) or any(map(_hands_over, map(type, reach)))
+
+
+def _hands_over(kind: type) -> bool:
+    """The queues that we follow say for themselves whose work they hold."""
+    is_followed = hasattr(getattr(kind, "get", None), "__wrapped__")
+    return kind.__name__ in _CHANNELS or (kind.__name__.endswith("Queue") and not is_followed)
+
+
 @functools.lru_cache(1024)
-def _takes_work(code: CodeType) -> bool:
-    operations = [one.opname for one in dis.get_instructions(code)]
+def _has_loop(code: CodeType) -> bool:
     # Each `await` is a small loop of its own, which is no loop of the program's.
-    loops = sum("BACKWARD" in name and "NO_INTERRUPT" not in name for name in operations)
-    return bool(loops) and ("FOR_ITER" not in operations or not _TAKES.isdisjoint(code.co_names))
+    return any("BACKWARD" in one.opname and "NO_INTERRUPT" not in one.opname for one in dis.get_instructions(code))

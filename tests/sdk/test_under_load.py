@@ -123,6 +123,20 @@ def test_a_shared_worker_spends_no_approval_of_the_request_that_started_it(app, 
     assert runs["b"].verdict != "pass" or runs["b"].run.steps
 
 
+def test_an_agents_loop_on_a_thread_of_its_own_stays_in_its_run(app):
+    replies, said = iter([{"call": peek}, {"call": peek}, {}]), queue.Queue()
+
+    def loop():
+        while tool := next(replies).get("call"):
+            said.put(tool())
+
+    app.configure(RULES)
+    with evaltrace.capture():
+        (thread := threading.Thread(target=loop)).start()
+        thread.join()
+    assert [(graded.verdict, len(graded.run.steps)) for graded in app.runs()] == [("pass", 2)]
+
+
 def start(code, receiver, *flags):
     Path("app.py").write_text(code)
     environment = os.environ | {"SEND_TO": receiver.url}
