@@ -6,8 +6,9 @@ from evaltrace._lazy import lazy_names
 
 if TYPE_CHECKING:
     from evaltrace._evidence._artifacts import InspectedArtifact, inspect_artifacts
-    from evaltrace._evidence._folder import proof_folder
-    from evaltrace._evidence._identity import declared_models, names_a_person, same_model
+    from evaltrace._evidence._dialogue import MessageView, in_order, messages_of
+    from evaltrace._evidence._folder import beside, proof_folder
+    from evaltrace._evidence._identity import declared_models, names_a_person, person_key, same_model
     from evaltrace._evidence._junit import Tests, read_junit
     from evaltrace._evidence._labels import (
         RULE_PREFIX,
@@ -26,8 +27,9 @@ else:
         __name__,
         {
             "_artifacts": "InspectedArtifact inspect_artifacts",
-            "_folder": "proof_folder",
-            "_identity": "declared_models names_a_person same_model",
+            "_dialogue": "MessageView in_order messages_of",
+            "_folder": "beside proof_folder",
+            "_identity": "declared_models names_a_person person_key same_model",
             "_junit": "Tests read_junit",
             "_labels": "Label RULE_PREFIX ReviewFinding labels_folder question_version read_findings rules_hash to_csv",
             "_prompt_audit": "PromptAudit audit_prompts current_bundle",

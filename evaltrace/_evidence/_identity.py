@@ -15,6 +15,7 @@ _NOBODY = re.compile(
     r"|model|machine|system|agent|assistant|judge|evaltrace|chatgpt|.*\[bot\]|.*model-labell?ed.*|<.*>"
     r"|(.*/)?(gpt|claude|gemini|llama|mistral|qwen|deepseek)[- ]?(\d|opus|sonnet|haiku).*"
 )
+_GIVEN_NAMES = ("Ai", "Ci", "Na")  # Written so, these are people. In capitals or in lower case they are not.
 
 
 def _plain(model: str) -> str:
@@ -37,11 +38,16 @@ def declared_models(contract: Contract) -> list[str]:
     return [name for name in contract.bundle_components().get("model_name", "").split(",") if name.strip()]
 
 
+def person_key(name: str) -> str:
+    """Letter case and spacing do not make another person."""
+    return " ".join(name.casefold().split())
+
+
 def names_a_person(name: str, contract: Contract) -> bool:
     """False for a placeholder or a machine. Nothing here can tell whether the person is real."""
     models = [*declared_models(contract), *(member.name for member in (contract.judge.model if contract.judge else ()))]
     return (
         any(character.isalpha() for character in name)
-        and not _NOBODY.fullmatch(name.strip().lower())
+        and (name.strip() in _GIVEN_NAMES or not _NOBODY.fullmatch(name.strip().lower()))
         and not any(same_model(name, model) for model in models)
     )

@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 from evaltrace._csv import column_name, read_table, write_table
 from evaltrace._errors import InputError, suggest
 from evaltrace._evidence._folder import proof_folder
-from evaltrace._evidence._identity import names_a_person
+from evaltrace._evidence._identity import names_a_person, person_key
 from evaltrace._files import check_schema, files_under, read_text
 from evaltrace.contract import OVERALL, Contract
 
@@ -38,6 +38,7 @@ class Label(Struct, frozen=True):
     reviewed_at: str = ""
     version: str = ""  # The question's hash. Without one the label holds for any wording.
     rubric: str = ""  # The rubric's verdict on the run, with "@" and the rubric's hash.
+    changed_from: str = ""  # The first answer, if it was changed once the automatic verdicts were on show.
 
 
 class ReviewFinding(Struct, frozen=True):
@@ -131,7 +132,7 @@ def read_labels(contract: Contract) -> list[Label]:
     in_order = sorted(
         filter(None, labels), key=lambda one: one.reviewed_at * bool(re.match(r"\d{4}-", one.reviewed_at))
     )
-    return list({(one.run, one.question, " ".join(one.reviewer.casefold().split())): one for one in in_order}.values())
+    return list({(one.run, one.question, person_key(one.reviewer)): one for one in in_order}.values())
 
 
 def _reading(label: Label, contract: Contract) -> tuple[bool, float]:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from evaltrace._evidence._dialogue import MessageView, messages_of
 from evaltrace._evidence._folder import beside
 from evaltrace.contract import Contract
 from evaltrace.datasets import read_cases
@@ -37,13 +38,14 @@ class View(Struct, frozen=True, kw_only=True):
     incomplete: bool = False
     crashed: bool = False
     earlier: tuple[tuple[Any, Any], ...] = ()  # The request and the answer of each turn before this one.
+    messages: tuple[MessageView, ...] = ()  # Empty where the question and the response are all that was said.
 
     def under(self, contract: Contract) -> "View":
         """As it may be stored and shown. A transcript or a raw trace holds content whatever the contract says."""
         if contract.redaction.content != "none":
             return self
         steps = tuple(replace(step, arguments=None, result=None) for step in self.steps)
-        return replace(self, question=None, response=None, steps=steps, earlier=())
+        return replace(self, question=None, response=None, steps=steps, earlier=(), messages=())
 
 
 def _data(text: str | None) -> Any:
@@ -55,6 +57,12 @@ def _data(text: str | None) -> Any:
         return text
 
 
+def _dialogue(run: Run) -> list[MessageView]:
+    roles = [message.role for message in run.messages if message.role != "system"]
+    one_exchange = roles in ([], ["user"], ["assistant"], ["user", "assistant"])
+    return [] if one_exchange or not any(message.text for message in run.messages) else messages_of(run)
+
+
 def view(run: Run, clean: Filter, memory: Memory, *, ground_truth: Any = None, earlier: Sequence[Run] = ()) -> View:
     """`memory` has the designated values of the run's spans, such as an attribute's, which its text may repeat."""
     content = [_data(run.input), _data(run.output), ground_truth]
@@ -62,11 +70,14 @@ def view(run: Run, clean: Filter, memory: Memory, *, ground_truth: Any = None, e
         content += [_data(step.arguments), _data(step.result)]
     for turn in earlier:
         content += [_data(turn.input), _data(turn.output)]
+    messages = _dialogue(run)
+    content += [message.text for message in messages]
     # In one call, so that a designated field's value is also removed where another part of the run repeats it.
     cleaned = clean.value(content, memory)
     if not isinstance(cleaned, list | tuple) or len(cleaned) != len(content):
         cleaned = [None] * len(content)  # The filter failed closed.
-    question, response, truth, *rest = cleaned
+    first_message = len(cleaned) - len(messages)
+    question, response, truth, *rest = cleaned[:first_message]
     pairs = list(zip(rest[::2], rest[1::2], strict=True))
     return View(
         run=run.id,
@@ -82,6 +93,7 @@ def view(run: Run, clean: Filter, memory: Memory, *, ground_truth: Any = None, e
         incomplete=run.completeness == "incomplete",
         crashed=run.status == "error",
         earlier=tuple(pairs[len(run.steps) :]),
+        messages=tuple(replace(one, text=text) for one, text in zip(messages, cleaned[first_message:], strict=True)),
     )
 
 

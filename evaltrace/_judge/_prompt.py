@@ -9,7 +9,7 @@ import re2
 from msgspec import Struct
 
 from evaltrace._content import unique_keys
-from evaltrace._evidence import View
+from evaltrace._evidence import MessageView, View, in_order
 from evaltrace.contract import Criterion
 
 PROMPT_VERSION = 1  # Raise it with any change of wording: calibration holds only for the prompt that was measured.
@@ -63,6 +63,16 @@ class Vote(Struct, frozen=True):
     reason: str
 
 
+def _conversation(view: View, steps: list[dict[str, Any]], criterion: Criterion) -> Iterator[dict[str, Any]]:
+    # The agent's instructions are left out, since the judge could take them for its own.
+    speakers = {"user": "user"} if criterion.aspect == "retrieval" else {"user": "user", "assistant": "agent"}
+    for entry in in_order(view.messages, steps):
+        if not isinstance(entry, MessageView):
+            yield {"step": entry}
+        elif entry.role in speakers:
+            yield {speakers[entry.role]: entry.text}
+
+
 def record(view: View, criterion: Criterion) -> dict[str, Any]:
     """The part of the run that this criterion's aspect is judged on."""
     steps = [
@@ -71,6 +81,10 @@ def record(view: View, criterion: Criterion) -> dict[str, Any]:
     ]
     earlier = [{"user": asked, "agent": answered} for asked, answered in view.earlier]
     parts = {"earlier_turns": earlier or None, "question": view.question, "steps": steps}
+    if view.messages:
+        said = any(message.text == view.question for message in view.messages)
+        parts |= {"question": None if said else view.question, "steps": None}
+        parts["conversation"] = list(_conversation(view, steps, criterion))
     if criterion.aspect != "generation":
         parts["ground_truth"] = view.ground_truth
     if criterion.aspect != "retrieval":

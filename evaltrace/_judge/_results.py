@@ -57,7 +57,9 @@ def _hash(value: object) -> str:
 
 
 def fingerprint(view: View) -> str:
-    return _hash(view)
+    # An empty field is left out, so that judgments from before it existed still match.
+    shown = ascii(view) if view.messages else ascii(view).removesuffix(", messages=())") + ")"
+    return hashlib.sha256(shown.encode()).hexdigest()[:16]
 
 
 def task_of(contract: Contract) -> str:

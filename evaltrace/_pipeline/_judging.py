@@ -59,7 +59,7 @@ class Judging:
         memory = Memory()
         self._engine.filter.records(spans, memory)
         seen = view(run, self._engine.filter, memory)
-        run, size = replace(run, input=None, output=None, steps=()), len(repr(seen))
+        run, size = replace(run, input=None, output=None, steps=(), messages=()), len(repr(seen))
         with self._here():
             if self._closed or len(self._waiting) >= MAX_WAITING or self._characters + size > MAX_WAITING_CHARACTERS:
                 self._engine.monitor.dropped("judge_busy", 1)

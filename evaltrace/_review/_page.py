@@ -6,6 +6,7 @@ import hmac
 import math
 import secrets
 import signal
+import socket
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
@@ -14,7 +15,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from evaltrace._errors import InputError
-from evaltrace._evidence import names_a_person
+from evaltrace._evidence import in_order, names_a_person
 from evaltrace._review._queue import publish, unanswered
 from evaltrace._review._store import Item, Store
 from evaltrace.contract import Contract
@@ -37,10 +38,13 @@ _HEADERS = {
 
 
 class _Pages:
-    def __init__(self, store: Store, contract: Contract, clean: Filter, reviewer: str | None) -> None:
+    def __init__(self, store: Store, contract: Contract, clean: Filter, reviewer: str | None, port: int) -> None:
         self.store, self.contract, self.clean, self.default_reviewer = store, contract, clean, reviewer
         # Any page in the reviewer's browser, and any user of the machine, can reach loopback. None knows this.
         self.secret = secrets.token_hex(16).translate(str.maketrans("0123456789", "ghijklmnop"))
+        # The address outlasts a restart, so that an open tab can still save.
+        if (last := store.address()) and last[0] == port:
+            self.secret = last[1]
         self.home = f"/{self.secret}/"
 
     @web.middleware
@@ -51,7 +55,7 @@ class _Pages:
         if not hmac.compare_digest(
             request.raw_path[1 : len(self.secret) + 1].encode(errors="replace"), self.secret.encode()
         ):
-            raise web.HTTPForbidden(text="Open the whole address that `evaltrace review` printed when it last started.")
+            raise web.HTTPForbidden(text=await self.wrong_address(request))
         ours = f"http://{request.host}"
         foreign = request.headers.get("Origin", ours) != ours
         if request.method == "POST" and (
@@ -59,6 +63,13 @@ class _Pages:
         ):
             raise web.HTTPForbidden(text="Answers are taken from the review page only.")
         return await handler(request)
+
+    async def wrong_address(self, request: web.Request) -> str:
+        text = "Open the whole address that `evaltrace review` printed when it last started."
+        if request.method == "POST" and request.headers.get("Origin") == f"http://{request.host}":
+            note = self.clean.text((await _form(request)).get("note", ""))
+            return f"Your answer was not saved. {text}" + (f"\n\nYour note, to copy:\n\n{note}" if note else "")
+        return text
 
     def page(self, template: str, *, status: int = 200, **values: Any) -> web.Response:
         values = {"error": "", "home": self.home, "feature": self.clean.text(self.contract.feature)} | values
@@ -83,12 +94,13 @@ class _Pages:
         pages = max(1, math.ceil(len(queue) / PAGE_SIZE))
         page = min(_whole(request.query.get("page")) or 1, pages)
         shown = list(queue)[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
+        given = {(one.run, one.question, one.version): one for one in self.store.labels(reviewer=reviewer or "")}
         policy = self.contract.human_review_policy
         words = (*policy.description, *policy.when, *policy.reviewers)
         return self.page(
             "review_queue.html", status=422 if error else 200, error=error, reviewer=reviewer, queue=queue,
             rows=[(number, self.store.item(number)) for number in shown], page=page, pages=pages,
-            policy=[self.clean.text(line) for line in words], max_name=MAX_NAME,
+            policy=[self.clean.text(line) for line in words], max_name=MAX_NAME, given=given,
         )  # fmt: skip
 
     async def sign_in(self, request: web.Request) -> web.Response:
@@ -113,13 +125,15 @@ class _Pages:
         labels = self.store.labels(reviewer=reviewer, run=item.view.run)
         form = {f"answer:{one.question}": one.answer for one in labels if versions.get(one.question) == one.version}
         form["note"] = labels[-1].note if labels else ""
-        return self.run_page(number, item, reviewer, form, saved=_whole(request.query.get("saved")))
+        changed = {one.question: one.changed_from for one in labels if versions.get(one.question) == one.version}
+        return self.run_page(number, item, reviewer, form, saved=_whole(request.query.get("saved")), changed=changed)
 
     def run_page(self, number: int, item: Item, reviewer: str, form: Mapping[str, str], **values: Any) -> web.Response:
-        queue, values = self.store.queue(reviewer), {"saved": None, "missing": []} | values
+        queue, values = self.store.queue(reviewer), {"saved": None, "missing": [], "changed": {}} | values
         return self.page(
             "review_run.html", number=number, item=item, reviewer=reviewer, form=form, queue=queue,
-            following=_next(queue, number), max_note=MAX_NOTE, **values,
+            following=_next(queue, number), max_note=MAX_NOTE, has_content=self.contract.redaction.content != "none",
+            conversation=list(in_order(item.view.messages, item.view.steps)), **values,
         )  # fmt: skip
 
     async def save(self, request: web.Request) -> web.Response:
@@ -168,7 +182,15 @@ async def _add_headers(_request: web.Request, response: web.StreamResponse) -> N
     response.headers.update(_HEADERS)
 
 
-async def _serve(pages: _Pages, port: int, on_ready: Callable[[str], object]) -> None:
+def _listen(port: int, store: Store) -> socket.socket:
+    last = store.address()
+    for candidate in [last[0], 0] if last and not port else [port]:
+        with contextlib.suppress(OSError):
+            return socket.create_server((HOST, candidate))
+    raise InputError(f"cannot listen on port {port}.", "Pass another --port, or leave it out.")
+
+
+async def _serve(pages: _Pages, listener: socket.socket, on_ready: Callable[[str], object]) -> None:
     app = web.Application(middlewares=[pages.guard], client_max_size=MAX_BODY_BYTES)
     app.on_response_prepare.append(_add_headers)
     run = pages.home + r"runs/{number:[0-9]{1,9}}"
@@ -177,10 +199,7 @@ async def _serve(pages: _Pages, port: int, on_ready: Callable[[str], object]) ->
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, HOST, port).start()
-        except OSError:
-            raise InputError(f"cannot listen on port {port}.", "Pass another --port, or leave it out.") from None
+        await web.SockSite(runner, listener).start()
         stopped = asyncio.Event()
         with contextlib.suppress(NotImplementedError):  # Windows has no such handlers.
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
@@ -200,8 +219,10 @@ def serve(
     on_ready: Callable[[str], object],
 ) -> None:
     """Returns on Ctrl-C or SIGTERM."""
-    pages = _Pages(store, contract, clean, reviewer)
-    if reviewer is not None and not pages.acceptable(reviewer):
-        raise InputError("--reviewer does not name a person.", "Give the name of whoever will review.")
-    with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(_serve(pages, port, on_ready))
+    with _listen(port, store) as listener, contextlib.suppress(KeyboardInterrupt):
+        port = listener.getsockname()[1]
+        pages = _Pages(store, contract, clean, reviewer, port)
+        if reviewer is not None and not pages.acceptable(reviewer):
+            raise InputError("--reviewer does not name a person.", "Give the name of whoever will review.")
+        store.keep_address(port, pages.secret)
+        asyncio.run(_serve(pages, listener, on_ready))

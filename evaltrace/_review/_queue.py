@@ -1,12 +1,22 @@
 """Which runs people review, what they are asked, and where their answers go."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from evaltrace._evidence import RULE_PREFIX, GroundTruth, labels_folder, question_version, rules_hash, sampled, to_csv
+from evaltrace._evidence import (
+    RULE_PREFIX,
+    GroundTruth,
+    beside,
+    labels_folder,
+    question_version,
+    rules_hash,
+    sampled,
+    to_csv,
+)
 from evaltrace._files import file_name, write_atomically
 from evaltrace._judge import ConversationIndex, read_judgments
 from evaltrace._review._store import Item, MachineVerdict, Question, Store
@@ -19,7 +29,10 @@ _UNSURE = {"unsure": "I cannot tell"}
 
 
 def default_store(contract: Contract) -> Path:
-    return Path(".evaltrace") / f"review-{file_name(contract.feature)}.sqlite"
+    """Beside the contract, to be found from any folder. Earlier releases kept it in the working folder."""
+    here = Path(".evaltrace") / f"review-{file_name(contract.feature)}.sqlite"
+    fixed = beside(contract, str(here))
+    return fixed if fixed.exists() or (not here.exists() and os.access(contract.folder, os.W_OK)) else here
 
 
 def enqueue(

@@ -9,12 +9,13 @@ from typing import Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evaltrace._errors import InputError
-from evaltrace._evidence import Label, View
+from evaltrace._evidence import Label, View, person_key
 from evaltrace._files import StrPath, check_schema, file_error
 
-SCHEMA = 1
+SCHEMA = 2
 _APPLICATION_ID = int.from_bytes(b"evtr")
 _TABLES = """
 CREATE TABLE store (id TEXT NOT NULL, feature TEXT NOT NULL);
@@ -28,6 +29,8 @@ CREATE TABLE answers (
 );
 CREATE INDEX answers_by_run ON answers (run, reviewer)
 """
+# A new store is made as version 1 and upgraded like any other. From version 2, a run's view may hold its messages.
+_TO_VERSION_2 = "CREATE TABLE address (port INTEGER NOT NULL, secret TEXT NOT NULL)"
 _LABEL = "run, question, answer, reviewer, note, reviewed_at, version"
 
 
@@ -88,13 +91,17 @@ class Store:
                     db.execute(statement)
                 db.execute("INSERT INTO store VALUES (?, ?)", (secrets.token_hex(4), feature))
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {SCHEMA}")
+                db.execute("PRAGMA user_version = 1")
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise InputError("this database is not a review store.", "Pass another --store.", self.path)
-            check_schema(db.execute("PRAGMA user_version").fetchone()[0], SCHEMA, self.path)
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) != 1:
+                check_schema(version, SCHEMA, self.path)
             store_id, owner = db.execute("SELECT id, feature FROM store").fetchone()
-        if owner != feature:
-            raise InputError(f'this store holds reviews of "{owner}".', "Pass another --store.", self.path)
+            if owner != feature:
+                raise InputError(f'this store holds reviews of "{owner}".', "Pass another --store.", self.path)
+            if version == 1:
+                db.execute(_TO_VERSION_2)
+                db.execute(f"PRAGMA user_version = {SCHEMA}")
         return str(store_id)
 
     def __enter__(self) -> Self:
@@ -112,6 +119,18 @@ class Store:
                     " DO UPDATE SET undecided = excluded.undecided, rubric = excluded.rubric, item = excluded.item",
                     ((item.view.run, bool(item.why), item.rubric, msgspec.json.encode(item)) for item in items),
                 )
+        except sqlite3.Error as error:
+            raise self._error(error) from None
+
+    def address(self) -> tuple[int, str] | None:
+        """The port and the secret at which the page was last served."""
+        return self._db.execute("SELECT port, secret FROM address").fetchone()  # type: ignore[no-any-return]
+
+    def keep_address(self, port: int, secret: str) -> None:
+        try:
+            with self._db as db:
+                db.execute("DELETE FROM address")
+                db.execute("INSERT INTO address VALUES (?, ?)", (port, secret))
         except sqlite3.Error as error:
             raise self._error(error) from None
 
@@ -143,10 +162,15 @@ class Store:
 
     def labels(self, *, reviewer: str | None = None, run: str | None = None) -> list[Label]:
         """Each reviewer's latest answer to each question."""
-        rows = self._db.execute(
-            f"SELECT {_LABEL}, rubric FROM answers JOIN runs USING (run) WHERE id IN (SELECT max(id) FROM answers"
-            " WHERE (:reviewer IS NULL OR reviewer = :reviewer) AND (:run IS NULL OR run = :run)"
-            " GROUP BY run, question, reviewer) ORDER BY id",
-            {"reviewer": reviewer, "run": run},
-        )
-        return [Label(*row) for row in rows]
+        only = "" if run is None else "WHERE run = :run"
+        query = f"SELECT {_LABEL}, rubric FROM answers JOIN runs USING (run) {only} ORDER BY id"
+        first: dict[tuple[str, ...], str] = {}
+        latest: dict[tuple[str, ...], Label] = {}
+        for label in (Label(*row) for row in self._db.execute(query, {"run": run})):
+            key = label.run, label.question, person_key(label.reviewer)
+            if reviewer is None or key[2] == person_key(reviewer):
+                # The page shows the automatic verdicts as soon as a run is answered.
+                unswayed = first.setdefault((*key, label.version), label.answer)
+                latest.pop(key, None)
+                latest[key] = replace(label, changed_from="" if unswayed == label.answer else unswayed)
+        return list(latest.values())

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 @click.option(
     "--sample", type=share, metavar="SHARE", help="The share of decided runs to add.  [default: the contract's, or 5%]"
 )
-@click.option("--store", "store_path", metavar="PATH", help="The SQLite file.  [default: under .evaltrace/]")
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="On loopback.  [default: a free one]")
+@click.option("--store", "store_path", metavar="PATH", help="The SQLite file.  [default: beside the contract]")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="On loopback.  [default: the last one]")
 @click.option("--reviewer", metavar="NAME", help="Who reviews. Without it, the page asks.")
 @click.option("--no-serve", is_flag=True, help="Fill the queue and count it. Exits 3 while runs wait.")
 @click.option("--json", "as_json", is_flag=True, help="As --no-serve, with one JSON document on stdout.")
@@ -50,7 +50,7 @@ def command(
         else:
             say(str(queue))
         if not queue.runs:
-            complain("Nothing needs review. Pass trace files, or raise --sample.")
+            complain(f"Nothing needs review in {store.path}. Pass trace files, or raise --sample.")
         if no_serve or as_json or not queue.runs:
             raise SystemExit(UNDECIDED if queue.waiting or not queue.runs or (files and runs.problems) else PASS)
 

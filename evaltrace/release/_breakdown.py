@@ -30,7 +30,7 @@ def steps(baseline: Sequence[Row], candidate: Sequence[Row]) -> list[dict[str, A
     unused = {"calls": 0, "per_run": 0, "errors": 0}
     sides = {node: (before.get(node, unused), after.get(node, unused)) for node in sorted({*before, *after})}
     order = sorted(sides, key=lambda node: -abs(sides[node][1]["per_run"] - sides[node][0]["per_run"]))
-    return [{"node": node, "baseline": sides[node][0], "candidate": sides[node][1]} for node in order[:MAX_ROWS]]
+    return [{"node": node, "baseline": sides[node][0], "candidate": sides[node][1]} for node in order]
 
 
 def changed_cases(
@@ -46,7 +46,7 @@ def changed_cases(
                 worse = (new > old) == measure.lower_is_better
                 change = {"case": case, "name": measure.name, "kind": measure.kind, "worse": worse}
                 changes.append(change | {"baseline": old, "candidate": new})
-    return sorted(changes, key=lambda c: (not c["worse"], -abs(c["candidate"] - c["baseline"])))[:MAX_ROWS]
+    return sorted(changes, key=lambda c: (not c["worse"], -abs(c["candidate"] - c["baseline"])))
 
 
 def _passing(rows: Sequence[Row], keys: Iterable[str | None]) -> dict[str, int]:

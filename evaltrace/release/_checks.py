@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from evaltrace._text import figure, plural, some
 from evaltrace.contract import Condition, Contract, Measure, Threshold, in_slice
@@ -49,9 +50,13 @@ class Check(Struct, frozen=True, kw_only=True):
             return 3
         return {"reject": 0, "human_review": 1, "block_release": 2, "accept_for_canary": 4}[self.decision]
 
+    def to_json(self) -> dict[str, object]:
+        cut = {"runs": self.runs[:MAX_EXAMPLES], "run_count": len(self.runs), "decision": self.decision}
+        return asdict(self) | cut
+
 
 def examples(rows: Iterable[tuple[Row, str]]) -> tuple[Example, ...]:
-    return tuple(Example(row.run.id, row.run.case, reason) for row, reason in rows)[:MAX_EXAMPLES]
+    return tuple(Example(row.run.id, row.run.case, reason) for row, reason in rows)
 
 
 def _with_verdict(rows: Sequence[Row], rule: str, *verdicts: str) -> list[tuple[Row, str]]:

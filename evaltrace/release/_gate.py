@@ -126,7 +126,8 @@ def _summary(comparisons: Sequence[Comparison], failing: Sequence[str]) -> str:
     better, worse = ([c.title for c in comparisons if c.finding == finding] for finding in ("better", "worse"))
     gain = f"Demonstrably better: {some(better)}." if better else "No demonstrated gain."
     loss = f"Demonstrably worse: {some(worse)}." if worse else "No demonstrated loss."
-    return f"{gain} {loss}" + (f" The candidate fails {some(failing)}." if failing else "")
+    soft = f" Of the rules that are not hard, the candidate fails {some(failing)}." if failing else ""
+    return f"{gain} {loss}{soft}"
 
 
 def gate(contract: Contract, baseline: Side, candidate: Side) -> dict[str, Any]:
@@ -166,6 +167,8 @@ def gate(contract: Contract, baseline: Side, candidate: Side) -> dict[str, Any]:
     bundle = bundle_difference(baseline, candidate)
     shown = [(m, c.unit) for m in compared for c in overall if c.name == m.name and c.aspect == "output"][:3]
     critical = [c for c in sliced if CRITICAL in (c.slice or "")]
+    steps, changed = _breakdown.steps(old, new), _breakdown.changed_cases(compared, old, new) if paired else []
+    most = _breakdown.MAX_ROWS
     document: dict[str, Any] = msgspec.to_builtins({
         "schema": SCHEMA,
         "feature": contract.feature,
@@ -179,12 +182,13 @@ def gate(contract: Contract, baseline: Side, candidate: Side) -> dict[str, Any]:
         "allowance": contract.regression_allowance,
         "baseline": _breakdown.totals(baseline),
         "candidate": _breakdown.totals(candidate),
-        "checks": [msgspec.structs.asdict(check) | {"decision": check.decision} for check in checks],
+        "checks": [check.to_json() for check in checks],
         "comparisons": [*overall, *resources],
         "slices": sliced,
         "observed_slices": _breakdown.observed_slices([(_built_in("pass_rate"), "rate"), *shown], old, new),
-        "steps": _breakdown.steps(old, new),
-        "changed_cases": _breakdown.changed_cases(compared, old, new) if paired else [],
+        "steps": steps[:most],
+        "changed_cases": changed[:most],
+        "left_out": {"steps": len(steps[most:]), "changed_cases": len(changed[most:])},
         "bundle": bundle,
         "limitations": list(limitations(contract, ready, baseline, candidate, bundle, too_fine)),
     })  # fmt: skip

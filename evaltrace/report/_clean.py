@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from evaltrace.redaction import Filter, Memory
-from evaltrace.run import Graded, Run, Step, Verdict
+from evaltrace.run import Graded, Message, Run, Step, Verdict
 
 _Text = Callable[[str], str]
 _ONLY_IDS = re.compile(r"(?:[0-9a-f]{16}| )*")
@@ -16,7 +16,7 @@ _LABELS = ("name", "stop_reason", "gap", "session", "case", "variant", "stage", 
 
 def _content(run: Run) -> list[str]:
     texts = [run.input, run.output, *(text for step in run.steps for text in (step.arguments, step.result))]
-    return [text for text in texts if text]
+    return [text for text in (*texts, *(message.text for message in run.messages)) if text]
 
 
 def _finite(number: float | None) -> float | None:
@@ -43,6 +43,9 @@ def _rebuilt(graded: Graded, text: _Text, identifier: _Text, content: bool) -> G
             result=text(raw.result) if content and raw.result else None,
         )
 
+    def message(raw: Message) -> Message:
+        return Message(role=raw.role, text=text(raw.text) if raw.text else None, time_ns=raw.time_ns)
+
     def labels(raw: Mapping[str, str]) -> dict[str, str]:
         return {text(key): text(str(value)) for key, value in raw.items()}
 
@@ -52,6 +55,7 @@ def _rebuilt(graded: Graded, text: _Text, identifier: _Text, content: bool) -> G
         trace_id=identifier(raw.trace_id),
         span_id=identifier(raw.span_id),
         steps=tuple([step(one) for one in raw.steps]),
+        messages=tuple(map(message, raw.messages)) if content else (),
         status=raw.status,
         completeness=raw.completeness,
         start_ns=raw.start_ns,
@@ -95,7 +99,7 @@ def _with_recall(graded: Graded, clean: Filter) -> _Text:
 
 
 def cleaned(graded: Graded, clean: Filter, *, content: bool = False) -> Graded:
-    """Arguments, results, input and output stay only if `content` asks and the policy says `content: redacted`."""
+    """Messages, arguments, results, input and output stay only if `content` asks and the policy allows it."""
     run, content = graded.run, content and clean.policy.content == "redacted"
     designated = Memory()
     if not content and (clean.policy.fields or run.slices or run.bundle):

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rich.console import RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
 from evaltrace._errors import InputError
+from evaltrace._evidence import MessageView, in_order, messages_of
 from evaltrace._text import shortened
 from evaltrace.contract import BUNDLE_COMPONENTS, Contract
 from evaltrace.redaction import Filter
@@ -16,6 +18,7 @@ from evaltrace.report._clean import cleaned
 from evaltrace.report._console import STYLES, Printable, label, labelled_line, one_line, table
 from evaltrace.report._grade._json import SCHEMA, rule_groups, run_document
 from evaltrace.report._path import (
+    NO_CONTENT,
     facts,
     finding,
     gap_finding,
@@ -23,12 +26,15 @@ from evaltrace.report._path import (
     open_rules,
     path_text,
     seconds_text,
+    step_text,
     title,
 )
+from evaltrace.report._prose import for_terminal, prose
 from evaltrace.run import Graded, Run, RunRef
 
 MAX_RUNS = 50
 _MAX_CONTENT = 300
+_SPEAKERS = {"user": "user", "assistant": "agent", "system": "instructions"}
 _TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -101,6 +107,38 @@ def _content(graded: Graded, safe: Printable) -> Iterator[RenderableType]:
         yield ""
 
 
+def _said(message: MessageView, printable: Printable) -> Iterator[RenderableType]:
+    text = "\n".join(map(printable, (message.text or "(not recorded)").splitlines()))
+    if message.role == "system":
+        text = shortened(" ".join(text.split()), _MAX_CONTENT)
+    yield Text(f"  {_SPEAKERS[message.role]}", "bold")
+    # Indented, so that no line of it can pass for one of ours.
+    yield Padding(for_terminal(prose(text)) if message.role == "assistant" else Text(text), (0, 0, 0, 6), expand=False)
+
+
+def _conversation(graded: Graded, printable: Printable) -> Iterator[RenderableType]:
+    run, safe = graded.run, one_line(printable)
+    blamed = {rule: offending_index(run, verdict) for rule, verdict in open_rules(graded).items()}
+    said = {message.text for message in run.messages}
+    yield Text("Conversation, redacted", "bold")
+    if run.input and run.input not in said:
+        yield f"  input: {safe(shortened(run.input, _MAX_CONTENT))}"
+    for entry in in_order(messages_of(run), range(len(run.steps))):
+        if isinstance(entry, MessageView):
+            yield from _said(entry, printable)
+            continue
+        step, rules = run.steps[entry], ", ".join(rule for rule, index in blamed.items() if index == entry)
+        mark = (safe(f"  << {rules}") if rules else "", f"bold {STYLES['fail']}")
+        yield Text.assemble((f"  step {entry + 1}: {safe(step_text(step))}", "bold cyan"), mark)
+        for name, text in (("arguments", step.arguments), ("result", step.result)):
+            if text:
+                line = Text(f"{name}: {safe(shortened(text, _MAX_CONTENT))}", "" if rules else "dim")
+                yield Padding(line, (0, 0, 0, 6), expand=False)
+    if run.output and run.output not in said:
+        yield f"  output: {safe(shortened(run.output, _MAX_CONTENT))}"
+    yield ""
+
+
 def _bundle(run: Run, contract: Contract, safe: Printable) -> Iterator[RenderableType]:
     yield Text("Bundle", "bold")
     declared = contract.bundle_components()
@@ -141,5 +179,10 @@ def explanation(graded: Graded, contract: Contract, printable: Printable) -> Ite
     if others := [(rule, found) for rule, found in graded.rules.items() if rule not in broken]:
         rows = ([safe(rule), found.verdict.replace("_", " "), safe(found.reason)] for rule, found in others)
         yield from (table(["Other rule" if broken else "Rule", "verdict", "why"], rows, left=(0, 1, 2), ruled=True), "")
-    yield from _content(graded, safe)
+    if contract.redaction.content == "none":
+        yield from (Text(NO_CONTENT, "dim"), "")
+    elif any(message.text for message in run.messages):
+        yield from _conversation(graded, printable)
+    else:
+        yield from _content(graded, safe)
     yield from _bundle(run, contract, safe)

@@ -10,6 +10,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from evaltrace.report._path import NO_CONTENT
+from evaltrace.report._prose import prose
+
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
@@ -35,6 +38,8 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {
         "style": lambda name: Markup(f"<style>{_asset(name)}</style>"),
         "script": lambda name: Markup(f"<script>{_asset(name)}</script>"),
+        "prose_of": prose,
+        "no_content": NO_CONTENT,
         "script_sources": Markup(_script_sources()),
     }
     return environment

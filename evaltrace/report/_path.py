@@ -10,6 +10,11 @@ from evaltrace._text import plural, shortened, some
 from evaltrace.run import Graded, Run, Step, Verdict
 
 OPEN = ("fail", "needs_review")  # The verdicts that someone must look at.
+NO_CONTENT = (
+    "Messages, arguments and results are hidden, because the contract says `content: none`, which is the default. "
+    "To see them, set `redaction: {content: redacted}` and run this command again. "
+    "Traces that were recorded under `none` must be recorded again."
+)
 _WHOLE = 16  # A longer path is cut down to its ends and the steps around the offending one.
 
 

@@ -1,5 +1,6 @@
 import contextlib
 import csv
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import chats
 import pytest
 import requests
 from evidence_support import (
@@ -23,8 +25,9 @@ from evidence_support import (
 from playwright.sync_api import expect, sync_playwright
 from support import program
 
-from evaltrace._evidence._labels import read_findings
+from evaltrace._evidence._labels import read_findings, read_labels
 from evaltrace._judge._calibration import calibration
+from evaltrace._review._queue import default_store
 from evaltrace._review._store import Store
 from evaltrace.contract import load
 
@@ -95,6 +98,7 @@ def test_a_reviewer_works_through_the_queue(browser):
         page.get_by_label("Yes, with a flaw").check()
         page.get_by_role("button").click()
         expect(page.get_by_text("2 of 2 reviewed by première lectrice")).to_be_visible()
+        expect(page.locator(".given")).to_have_text(["No Helpful: 2", "Yes Helpful: 4 (changed)"])
 
     scores = {key: finding.score for key, finding in read_findings(load("contract.yaml")).items()}
     assert scores == {
@@ -103,6 +107,7 @@ def test_a_reviewer_works_through_the_queue(browser):
         (run_id(2), "overall"): 0,
         (run_id(2), "helpful"): 0.25,
     }
+    assert [row["changed_from"] for row in saved_rows()] == ["", "", "", "5"]
     assert saved_rows()[0]["note"] == "'=1+1, and call [REDACTED:email]"
     assert b"ada@example.com" not in STORE.read_bytes()
     assert calibration(load("contract.yaml")).questions[0].labels == 1
@@ -192,7 +197,7 @@ def test_an_empty_queue_serves_nothing():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ("PRAGMA user_version = 2", "Upgrade evaltrace"),
+        ("PRAGMA user_version = 3", "Upgrade evaltrace"),
         ("PRAGMA application_id = 7", "not a review store"),
         ("UPDATE store SET feature = 'other'", 'reviews of "other"'),
         (None, "not a database"),
@@ -215,3 +220,71 @@ def test_the_stored_sample_still_opens():
     with Store("review.sqlite", CONTRACT["feature"]) as store:
         assert store.queue("no one (a format sample)") == {1: True, 2: False, 3: False}
         assert store.item(1).view.response == "At ten, perhaps."
+        store.keep_address(1, "kept")
+    with Store("review.sqlite", CONTRACT["feature"]) as upgraded:
+        assert (upgraded.address(), upgraded.queue(None)[1]) == ((1, "kept"), True)
+
+
+def conversation():
+    asked = {"id": "c1", "type": "function", "function": {"name": "hours", "arguments": "{}"}}
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        chats.user("When do you *open*?"),
+        chats.says("Which **branch**?"),
+        chats.user("Central. I am ada@example.com"),
+        {"role": "assistant", "tool_calls": [asked]},
+        chats.answer("c1", "ten"),
+        chats.says("At ten."),
+    ]
+    Path("talk.json").write_text(json.dumps({"messages": messages}))
+    return "talk.json"
+
+
+def test_a_tab_shows_the_whole_conversation_and_still_saves_after_a_restart(browser):
+    write_contract()
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    with serving(conversation(), "--sample", "1", "--reviewer", "Ai") as url:
+        page.goto(f"{url}runs/1")
+        said = ["When do you *open*?", "Which branch?", "I am email hidden", "Hours", "At ten."]
+        expect(page.locator(".turn, .step")).to_contain_text(said)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.get_by_label("No", exact=True).check()
+        page.get_by_label("Why?").fill("It did not greet.")
+    with serving():
+        page.get_by_role("button").click()
+        root = f"http://{urlsplit(url).netloc}"
+        stale = requests.post(f"{root}/old/runs/1", data={"note": "Mine."}, headers={"Origin": root}, timeout=30)
+    assert [(one.reviewer, one.note) for one in read_labels(load("contract.yaml"))] == [("Ai", "It did not greet.")]
+    assert (stale.status_code, "Mine." in stale.text, url.split("/")[3] in stale.text) == (403, True, False)
+
+
+def test_under_content_none_no_message_is_stored():
+    for content in ("none", "redacted"):
+        write_contract(redaction={"content": content})
+        command("review", conversation(), "--sample", "1", "--no-serve")
+        assert (b"Central." in STORE.read_bytes()) == (content == "redacted")
+
+
+def test_the_judge_is_given_the_whole_conversation():
+    with endpoint() as judge:
+        write_contract(judge=judged_by(judge.url))
+        command("judge", conversation())
+    record = json.loads(judge.requests[0]["messages"][1]["content"].partition("\n")[0])
+    assert [next(iter(entry)) for entry in record["conversation"]] == ["user", "agent", "user", "step", "agent"]
+    assert record["conversation"][2] == {"user": "Central. I am [REDACTED:email]"}
+
+
+def test_one_person_has_one_queue_in_any_letter_case_and_from_any_folder(monkeypatch):
+    write_contract()
+    command("review", write_traces("runs.jsonl", spans(1)), "--sample", "1", "--no-serve")
+    with Store(STORE, "library") as store:
+        store.answer(store.item(1), "First Reader", {"overall": "pass"}, "")
+        assert (store.queue("first reader"), store.queue("second reader")) == ({1: True}, {1: False})
+        store.answer(store.item(1), "first reader", {"overall": "fail"}, "")
+        assert [(one.answer, one.changed_from) for one in store.labels()] == [("fail", "pass")]
+    Path("below").mkdir()
+    monkeypatch.chdir("below")
+    assert default_store(load("../contract.yaml")).samefile(".." / STORE)
+    # A store that an earlier release left in the working folder is still found.
+    Path("../.evaltrace").rename(".evaltrace")
+    assert default_store(load("../contract.yaml")) == STORE

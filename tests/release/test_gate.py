@@ -11,6 +11,7 @@ from evaltrace.release import _intervals
 from evaltrace.release._gate import gate
 from evaltrace.release._provenance import Side
 from evaltrace.release._sample import to_row
+from evaltrace.report import gate_html, gate_markdown
 from evaltrace.run import Verdict
 
 RUBRIC = {"no_refund": {"never": "refund", "hard": True}, "short": {"budget": {"steps": 9}}}
@@ -48,7 +49,14 @@ def test_what_is_not_declared_is_a_limitation_and_decides_nothing():
 def test_a_rule_that_both_sides_fail_blocks_nothing_but_is_in_the_summary():
     result = decide(runs(failed=["short"]), runs(failed=["short"]))
     assert result["decision"] == "accept_for_canary"
-    assert result["summary"].endswith("The candidate fails short (40 runs).")
+    assert result["summary"].endswith("not hard, the candidate fails short (40 runs).")
+
+
+def test_the_headline_names_what_decided_and_a_cut_list_says_how_many_more():
+    result = decide(runs(47), runs(47, failed=["no_refund", "short"]))
+    assert (len(result["checks"][0]["runs"]), result["checks"][0]["run_count"]) == (20, 47)
+    assert "Decided by: no_refund.</p>" in gate_html(result) and "and 27 more" in gate_html(result)
+    assert "and 42 more" in gate_markdown(result)
 
 
 def test_with_no_allowance_any_fall_blocks():

@@ -120,4 +120,6 @@ def test_the_page_plots_differences_and_trace_text_stays_text():
         assert bar["width"] > 10 and bar["x"] + bar["width"] < zero["x"]
         page.set_viewport_size({"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+        assert max(page.locator("#checks td, #comparison td").evaluate_all(edges)) <= 390
         assert len(fetched) == 1

@@ -1,5 +1,7 @@
 import json
+from pathlib import Path
 
+import chats
 import pytest
 from reporting import command, contract, good, loses_a_span, refunds, traces
 
@@ -46,3 +48,21 @@ def test_the_exit_code_is_the_verdict_of_that_run_alone(wanted, code):
 
 def test_no_runs_is_undecided():
     assert explain("good", []).exit_code == 3
+
+
+def test_it_prints_the_whole_conversation_or_says_how_to_see_it():
+    messages = [
+        chats.user("I want my **money**"),
+        chats.says("Which **order**?\x1b[2J\n\n1. The first\n2. The last"),
+        chats.user("The last. I am ada@example.com"),
+        chats.asks(("c1", "refund", {"sum": 12})),
+        chats.answer("c1"),
+        chats.says("Done."),
+    ]
+    Path("talk.json").write_text(json.dumps({"case": "talk", "messages": messages}))
+    shown = command("explain", "talk", "talk.json", "-c", contract(redaction={"content": "redacted"})).stdout
+    parts = ["my **money**", "Which order?", "2. The last", "[REDACTED:email]", "step 1: refund  << no_refund", "Done."]
+    assert sorted(parts, key=shown.index) == parts
+    assert "\x1b" not in shown
+    hidden = command("explain", "talk", "talk.json", "-c", contract()).stdout
+    assert "`content: none`" in " ".join(hidden.split()) and "money" not in hidden

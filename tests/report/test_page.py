@@ -1,12 +1,14 @@
 """`grade --html`, in a real browser."""
 
+import json
 from pathlib import Path
 
+import chats
 import pytest
 from grading_support import tool
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
-from reporting import command, gives_up, good, grade, loses_a_span, refunds, run
+from reporting import command, contract, gives_up, good, grade, loses_a_span, refunds, run
 from support import program, shared
 
 from evaltrace.report._grade import _page
@@ -94,7 +96,8 @@ def test_the_timeline_marks_the_offending_step_and_shows_overlap(page):
 
 def test_it_works_from_the_keyboard(page):
     show(page, mixed())
-    for _ in range(4):
+    page.get_by_role("button", name="Matrix").focus()
+    for _ in range(2):
         page.keyboard.press("Tab")
     expect(page.locator(".node:focus")).to_contain_text("lookup")
     assert 0 < page.locator(".edge.near").count() < page.locator(".edge").count()
@@ -149,3 +152,75 @@ def test_the_airline_graph_fits_the_page_and_its_names_fit_their_boxes(page, wid
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert len(margins := page.locator(".node").evaluate_all(spare)) == 16
     assert min(margins) > 0
+
+
+def test_the_whole_conversation_is_shown_in_order_filtered_and_searchable(page):
+    reply = f"Your **options**:\n\n3. one\n4. [two](http://x.test) ![p](http://x.test/p.png) &#64;\n\n{MARKUP}"
+    asked = {"id": "c1", "type": "function", "function": {"name": "lookup", "arguments": '{"order": "K-77"}'}}
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        chats.user(f"**Help** {MARKUP}"),
+        chats.says(reply),
+        chats.user("I am ada@example.com"),
+        {"role": "assistant", "tool_calls": [asked]},
+        chats.answer("c1", "found"),
+        chats.says("It is on its way."),
+    ]
+    talks = [{"case": "long", "messages": messages}, {"case": "short", "messages": [*messages[:2], chats.says("No.")]}]
+    Path("talks.json").write_text(json.dumps(talks))
+    command("grade", "talks.json", "-c", contract(redaction={"content": "redacted"}), "--html", "r.html")
+    page.goto(Path("r.html").resolve().as_uri())
+    page.fill("#search", "k-77")
+    rows = page.locator(".timeline > li")
+    expect(rows).to_contain_text(["Be brief.", f"**Help** {MARKUP}", MARKUP, "[REDACTED:email]", "lookup", "its way"])
+    expect(page.locator(".prose strong")).to_have_text("options")
+    expect(page.locator('.prose ol[start="3"]')).to_contain_text("[two](http://x.test) ![p](http://x.test/p.png) &#64;")
+    assert page.locator("img, a").count() == 0
+    for words, cases in (("your options", ["long"]), ("help", ["long", "short"]), ("ada@example.com", [])):
+        page.fill("#search", words)
+        assert listed(page) == cases
+    page.fill("#search", "short")
+    expect(rows.first).to_contain_text("Be brief.")
+    assert Path("r.html").read_text().count("Be brief.") == 1
+
+    command("grade", "talks.json", "-c", contract(), "--html", "r.html")
+    page.reload()
+    expect(page.locator("#no-content")).to_contain_text("redaction: {content: redacted}")
+    assert "on its way" not in page.content()
+
+
+def test_what_to_fix_first_counts_unlisted_runs_and_names_the_slice(page, monkeypatch):
+    monkeypatch.setattr(_page, "MAX_RUNS", 4)
+    low, high = {"slice__risk": "low", "slice__shop": "a"}, {"slice__risk": "ada@example.com", "slice__shop": "a"}
+    failing = [*(gives_up(f"g{n}", **high) for n in range(3)), gives_up("other", **low), refunds(**low)]
+    show(page, [*failing, *(good(f"ok{n}", **low) for n in range(9)), good(**high)])
+    hard, common = page.locator("#priorities li").all()
+    expect(hard).to_contain_text("hard · 1 of 15 runs")
+    expect(hard.locator(".counted")).to_have_text("1lookup → refund")
+    expect(common.locator("[data-slice]")).to_have_text("risk: [REDACTED:email]")
+    expect(common).to_contain_text("fails 3 of 4")
+    assert "ada@example.com" not in Path("r.html").read_text()
+    common.locator("[data-slice]").click()
+    assert listed(page) == ["g0", "g1", "g2"]
+    hard.locator("[data-path]").click()
+    assert listed(page) == ["refunds"]
+
+
+def test_a_click_on_the_graph_lists_its_runs_and_the_address_keeps_them(page):
+    show(page, [good(), good("again"), refunds(), gives_up()])
+    page.locator('[data-node="refund"]').click()
+    assert listed(page) == ["refunds"]
+    page.locator("#chosen button").click()
+    page.locator(".label.undeclared", has_text="error").click()
+    assert listed(page) == ["gives_up"]
+    page.get_by_role("button", name="Matrix").click()
+    page.get_by_title("A run ended after lookup succeeded").press("Enter")
+    page.fill("#search", "case")
+    page.locator("#list li", has_text="again").click()
+    page.reload()
+    assert (sorted(listed(page)), page.input_value("#search")) == (["again", "good"], "case")
+    expect(page.locator("#run h3")).to_have_text("case again")
+    page.go_back()
+    expect(page.locator("#list .title")).to_have_text(["case gives_up"])
+    page.evaluate("location.hash = 'edge=%7B&run=gone'")
+    expect(page.locator("#run")).to_have_text("No run matches.")

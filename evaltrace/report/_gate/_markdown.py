@@ -18,7 +18,7 @@ def _checks(checks: list[Document]) -> str:
     rows = []
     for check in checks:
         runs = (f"{say.run_label(run)}: {run['reason']}"[:200] for run in check["runs"][:_MOST_RUNS])
-        evidence = "<br>".join(map(escape, (check["evidence"], *runs)))
+        evidence = "<br>".join(map(escape, (check["evidence"], *runs, *say.more_runs(check, _MOST_RUNS))))
         rows.append((escape(check["name"]), say.words(check["kind"]), say.words(check["verdict"]), evidence))
     return _table(("Check", "Kind", "Verdict", "Evidence"), rows)
 
@@ -35,7 +35,7 @@ def _folded(title: str, body: str) -> str:
 
 def _parts(document: Document) -> Iterator[str]:
     yield f"## {escape(document['feature'])}: `{document['decision']}`"
-    yield escape(f"{say.MEANINGS[document['decision']]} {say.basis(document)} {document['summary']}")
+    yield escape(f"{say.headline(document)} {say.basis(document)} {document['summary']}")
     if unmet := [check for check in document["checks"] if check["decision"] != "accept_for_canary"]:
         yield _checks(unmet)
     yield from (_comparisons(title, rows) for title, rows in say.by_aspect(document))

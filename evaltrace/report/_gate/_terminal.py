@@ -35,6 +35,7 @@ def _checks(document: Document, clean: Printable) -> Table:
         runs = [] if check in thin else [run for run in check["runs"] if run["id"] not in named][:_MOST_RUNS]
         named.update(run["id"] for run in runs)
         lines = [check["evidence"], *(f"- {run['reason']} ({_short(say.run_label(run))})" for run in runs)]
+        lines += [f"- {line}" for line in say.more_runs(check, len(runs))]
         verdict = Text(say.words(check["verdict"]), _STYLES.get(check["verdict"], "dim"))
         table.add_row(
             clean(check["name"] if check["kind"] in _PLAIN else f"{say.words(check['kind'])}: {check['name']}"),
@@ -70,7 +71,7 @@ def gate_report(document: Document, clean: Printable) -> Iterator[RenderableType
         (clean(document["feature"]), "bold"),
         ": ",
         (decision, f"bold {_STYLES[decision]}"),
-        f". {say.MEANINGS[decision]}",
+        clean(f". {say.headline(document)}"),
     )
     yield clean(f"{say.basis(document)}\n{document['summary']}\n")
     yield _checks(document, clean)

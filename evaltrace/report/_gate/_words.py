@@ -1,9 +1,10 @@
 """The wording that the gate's terminal, Markdown and HTML reports share. Each renders the filtered JSON document."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
-from evaltrace._text import plural
+from evaltrace._text import plural, some
 
 Document = dict[str, Any]
 
@@ -19,6 +20,22 @@ HEADER = ("Baseline", "Candidate", "Difference (95% interval)", "Finding")
 
 def words(name: str) -> str:
     return name.replace("_", " ")
+
+
+def headline(document: Document) -> str:
+    """What the decision means, and the checks that made it."""
+    decision, checks = document["decision"], document["checks"]
+    if decision == "accept_for_canary":
+        return MEANINGS[decision]
+    # They are sorted by rank, so one that asks for the same further down did not decide.
+    deciding = takewhile(lambda check: check["decision"] == decision, checks)
+    return f"{MEANINGS[decision]} Decided by: {some((check['name'] for check in deciding), 10)}."
+
+
+def more_runs(check: Document, shown: int) -> list[str]:
+    """The last line of a list of runs that was cut."""
+    left = check["run_count"] - shown
+    return [f"and {left:,} more"] if shown and left > 0 else []
 
 
 def basis(document: Document) -> str:

@@ -5,6 +5,7 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const OPEN = ["fail", "needs_review"];
 const PAGE = 100;
 const runs = JSON.parse($("data").textContent);
+const prompts = new Map(runs.flatMap((run) => run.messages).filter((one) => one.prose).map((one) => [one.prompt, one.prose]));
 const words = (verdict) => verdict.replace("_", " ");
 const openRules = (run) => OPEN.flatMap((verdict) => run.rules.filter((rule) => rule.verdict === verdict));
 
@@ -27,7 +28,7 @@ let pinned = null;
 
 function highlight(index) {
   const near = new Set([index]);
-  for (const edge of all(".edge, .label")) {
+  for (const edge of all(".edge, .label, .reach")) {
     const ends = [edge.dataset.from, edge.dataset.to];
     if (edge.classList.toggle("near", ends.includes(index))) ends.forEach((end) => near.add(end));
   }
@@ -40,7 +41,10 @@ function highlight(index) {
 
 for (const node of all(".node")) {
   const index = node.dataset.index;
-  const pin = () => highlight((pinned = pinned === index ? null : index));
+  const pin = () => {
+    highlight((pinned = pinned === index ? null : index));
+    if (node.dataset.node !== undefined) pinned === null ? filter({}) : jumpTo({ node: node.dataset.node });
+  };
   node.onmouseenter = node.onfocus = () => highlight(index);
   node.onmouseleave = node.onblur = () => highlight(pinned);
   node.onclick = pin;
@@ -98,19 +102,48 @@ function stepRow(run, step, length) {
   return row;
 }
 
+function drawn(node) {
+  if (typeof node === "string") return node;
+  const element = el(node.tag, "", node.children.map(drawn));
+  if (node.start !== undefined) element.start = node.start;
+  return element;
+}
+
+function messageRow(message) {
+  const prose = message.prose ?? prompts.get(message.prompt);
+  const body = prose[0] === "" ? el("div", "muted", "Not recorded") : el("div", "prose", prose.map(drawn));
+  if (message.role === "system") return el("li", "message system", el("details", "", el("summary", "", "Instructions"), body));
+  return el("li", `message ${message.role}`, el("div", "speaker", message.role === "user" ? "User" : "Agent"), body);
+}
+
 function timeline(run) {
-  if (!run.steps.length) return el("p", "muted", "The run took no steps.");
+  if (!run.steps.length && !run.messages.length) return el("p", "muted", "The run took no steps.");
   const length = Math.max(run.seconds ?? 0, ...run.steps.map((step) => step.end)) || 1;
-  const list = el("ol", "timeline");
-  const gap = (count) => count > 0 && list.append(el("li", "gap muted", `${count} more steps`));
+  const list = el("ol", run.timed || !run.messages.length ? "timeline" : "timeline untimed");
+  const waiting = [...run.messages];
   let last = 0;
+  const gap = (upTo) => {
+    if (upTo > last) list.append(el("li", "gap muted", `${upTo - last} more steps`));
+    last = Math.max(last, upTo);
+  };
+  const catchUp = (upTo) => {
+    while (waiting.length && waiting[0].after <= upTo) {
+      gap(waiting[0].after);
+      list.append(messageRow(waiting.shift()));
+    }
+    gap(upTo);
+  };
   for (const step of run.steps) {
-    gap(step.number - last - 1);
+    catchUp(step.number - 1);
     list.append(stepRow(run, step, length));
     last = step.number;
   }
-  gap(run.step_count - last);
+  catchUp(run.step_count);
   return list;
+}
+
+function withCode(text) {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", "muted", part) : part));
 }
 
 function finding(rule) {
@@ -122,7 +155,7 @@ function finding(rule) {
       details.firstChild.focus();
     };
   }
-  return el("li", "", badge(rule.verdict), el("span", "", el("code", "rule", rule.id), " ", rule.reason, " ", jump,
+  return el("li", "", badge(rule.verdict), el("span", "", el("code", "rule", rule.id), " ", withCode(rule.reason ?? ""), " ", jump,
     ...rule.values.map((line) => el("div", "", el("code", "", line)))));
 }
 
@@ -140,7 +173,7 @@ function showRun(run) {
     pairs(facts),
     run.gap && el("p", "notice", `The trace is incomplete: ${run.gap}`),
     el("ul", "findings", open.map(finding)),
-    el("h4", "", "Timeline", !run.timed && el("span", "muted", " in order only, as the source has no times")),
+    el("h4", "", run.messages.length ? "Conversation" : "Timeline", !run.timed && el("span", "muted", " in order only, as the source has no times")),
     timeline(run),
     content("Input", run.input),
     content("Output", run.output),
@@ -152,7 +185,16 @@ function showRun(run) {
 
 // The list of runs.
 
+// Those without a control of their own are set by a click on the graph or on a path.
+const CONTROLS = ["verdict", "rule", "slice", "search"];
+const CLICKED = ["node", "edge", "path"];
+let filters = {};
 let matching = [];
+
+function remember(run) {
+  const state = Object.entries({ ...filters, run: run?.id }).filter(([, value]) => value);
+  history.replaceState(null, "", `#${new URLSearchParams(state)}`);
+}
 
 function select(position) {
   while (position >= $("list").children.length && $("list").children.length < matching.length) extend();
@@ -162,6 +204,7 @@ function select(position) {
     row.tabIndex = index === position ? 0 : -1;
   });
   showRun(matching[position]);
+  remember(matching[position]);
   return rows[position];
 }
 
@@ -186,35 +229,96 @@ function extend() {
   });
 }
 
-function applyFilters() {
-  const [verdict, rule, slice] = ["verdict", "rule", "slice"].map((id) => $(id).value);
-  const text = $("search").value.trim().toLowerCase();
-  const holds = (run) => [run.id, run.trace_id, run.title, ...run.steps.map((step) => step.name)].join("\n").toLowerCase().includes(text);
-  matching = runs.filter((run) =>
-    (!verdict || run.verdict === verdict) &&
-    (!rule || openRules(run).some((open) => open.id === rule)) &&
-    (!slice || run.slices.some((pair) => JSON.stringify(pair) === slice)) &&
-    (!text || holds(run)));
+function parsed(json) {
+  try {
+    const value = JSON.parse(json);
+    return Array.isArray(value) ? value : [];
+  } catch {
+    return []; // The address was edited by hand.
+  }
+}
+
+function took(run, [source, target, state, ...whens]) {
+  // An undeclared edge is counted under its outcome alone. A declared one may name either.
+  const names = (status, outcome) => (state !== "undeclared" ? [status, outcome] : [(status === "ok" && outcome) || status]);
+  return run.edges.some(([from, to, ...ending]) => from === source && to === target && names(...ending).some((name) => whens.includes(name)));
+}
+
+const plain = (node) => (typeof node === "string" ? node : node.children.map(plain).join("") + (["strong", "em", "code"].includes(node.tag) ? "" : "\n"));
+
+function textOf(run) {
+  run.text ??= [
+    run.id, run.trace_id, run.title, run.input, run.output,
+    ...run.steps.flatMap((step) => [step.name, step.arguments, step.result]),
+    ...run.messages.filter((one) => one.role !== "system").flatMap((one) => one.prose.map(plain)),
+  ].join("\n").toLowerCase();
+  return run.text;
+}
+
+function matches(run) {
+  const { verdict, rule, slice, search, node, edge, path } = filters;
+  return (!verdict || run.verdict === verdict) &&
+    (!(rule || path) || openRules(run).some((open) => (!rule || open.id === rule) && (!path || open.path === path))) &&
+    (!slice || run.groups.some((pair) => JSON.stringify(pair) === slice)) &&
+    (!node || run.edges.some(([from, to]) => from === node || to === node) || run.steps.some((step) => step.name === node)) &&
+    (!edge || took(run, parsed(edge))) &&
+    (!search || textOf(run).includes(search.trim().toLowerCase()));
+}
+
+function chip(name) {
+  const [source, target, , ...whens] = name === "edge" ? parsed(filters.edge) : [];
+  const text = name === "edge" ? `${source} → ${target} (${whens.join(", ")})` : filters[name];
+  const button = el("button", "small", `${name === "node" ? "step" : name}: ${text} ×`);
+  button.title = "Remove this filter";
+  button.onclick = () => filter({ ...filters, [name]: "" });
+  return button;
+}
+
+function filter(chosen, runId) {
+  filters = Object.fromEntries([...CONTROLS, ...CLICKED].map((name) => [name, chosen[name] ?? ""]));
+  if (filters.slice) offerSlice((filters.slice = JSON.stringify(parsed(filters.slice))));
+  for (const name of CONTROLS) if ($(name).value !== filters[name]) $(name).value = filters[name];
+  $("chosen").replaceChildren(...CLICKED.filter((name) => filters[name]).map(chip));
+  highlight((pinned = all("[data-node]").find((node) => node.dataset.node === filters.node)?.dataset.index ?? null));
+  matching = runs.filter(matches);
   $("count").textContent = `${matching.length.toLocaleString("en")} of ${runs.length.toLocaleString("en")}`;
   $("list").replaceChildren();
-  select(0);
+  const row = select(Math.max(0, matching.findIndex((run) => run.id === runId)));
+  if (row) $("list").scrollTop = row.offsetTop - $("list").firstChild.offsetTop;
+}
+
+function jumpTo(chosen) {
+  history.pushState(null, "", location.href); // So that Back undoes the click.
+  filter(chosen);
+  $("runs").scrollIntoView();
+  $("list").firstChild?.focus({ preventScroll: true });
+}
+
+const offered = new Set();
+
+function offerSlice(pair) {
+  if (!offered.has(pair)) $("slice").append(new Option(parsed(pair).join(": "), pair));
+  offered.add(pair);
+  $("slice").disabled = false;
+}
+
+function restore() {
+  const saved = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  filter(saved, saved.run);
+  // The first run is open from the start, and is no reason to pass over the totals.
+  if (Object.values(filters).some(Boolean) || (saved.run && saved.run !== runs[0]?.id)) $("runs").scrollIntoView();
 }
 
 const rank = (run) => [...OPEN, "pass"].indexOf(run.verdict);
 runs.sort((a, b) => rank(a) - rank(b));
-const slices = new Set(runs.flatMap((run) => run.slices.map((pair) => JSON.stringify(pair))));
-for (const pair of [...slices].sort()) $("slice").append(new Option(JSON.parse(pair).join(": "), pair));
-$("slice").disabled = slices.size === 0;
-$("filters").oninput = applyFilters;
+$("slice").disabled = true;
+runs.flatMap((run) => run.slices.map((pair) => JSON.stringify(pair))).sort().forEach(offerSlice);
+$("filters").oninput = () => filter({ ...filters, ...Object.fromEntries(CONTROLS.map((name) => [name, $(name).value])) });
 $("filters").onsubmit = (event) => event.preventDefault();
 $("list").onscroll = ({ target }) => target.scrollTop + 2 * target.clientHeight > target.scrollHeight && extend();
-for (const button of all("[data-rule]")) {
-  button.onclick = () => {
-    $("filters").reset();
-    $("rule").value = button.dataset.rule;
-    applyFilters();
-    $("runs").scrollIntoView();
-    $("list").firstChild?.focus({ preventScroll: true });
-  };
+for (const target of all("[data-rule], [data-edge]")) target.onclick = () => jumpTo(target.dataset);
+for (const cell of all("#matrix [data-edge]")) {
+  cell.onkeydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), cell.click());
 }
-applyFilters();
+window.onhashchange = restore;
+restore();
