@@ -9,6 +9,8 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 from rich.text import Text
 
+from evaltrace._content import parse
+
 Prose = str | dict[str, Any]  # Text, or {"tag": ..., "children": [...]}. A numbered list also has "start".
 
 _MARKS = re.compile(r"[*_`#|>]|^\s*(?:[-+]|\d+[.)])\s", re.MULTILINE)
@@ -39,6 +41,8 @@ def _nodes(parent: SyntaxTreeNode) -> Iterator[Prose]:
 
 def prose(text: str) -> list[Prose]:
     """`text` has been through the filter. It is left as it is where drawing it could lose some."""
+    if text.startswith(("{", "[")) and isinstance(parse(text), dict | list):
+        return [{"tag": "pre", "children": [text]}]
     if len(text) <= _MAX_LENGTH and _MARKS.search(text):
         tokens = _parser().parse(text)
         if all(one.level < _MAX_DEPTH for token in tokens for one in (token, *(token.children or ()))):

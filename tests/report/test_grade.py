@@ -233,7 +233,8 @@ def test_no_output_holds_a_secret(content):
     for output in outputs:
         assert "REDACTED:literal" in output
         assert not [part for part in ("SYNTH", "Quince", "Elm Row", "ada@") if part in output]
-    assert [index for index, output in enumerate(outputs) if "plain words" in output] == [2] * (content == "redacted")
+    with_content = [2, 5] if content == "redacted" else []  # The page, and `explain` without --json.
+    assert [index for index, output in enumerate(outputs) if "plain words" in output] == with_content
 
 
 def test_trace_text_cannot_control_the_terminal():
