@@ -156,8 +156,7 @@ raise SystemExit(os.wait()[1])
 
 def test_serve_judges_what_it_receives(server):
     contract = CONTRACT | {"judge": judged_by(server.url, sample=1, repeats=1)}
-    Path("judged.yaml").write_text(json.dumps(contract))
-    with serving("-c", "judged.yaml") as gateway:
+    with serving(contract=json.dumps(contract)) as gateway:
         assert gateway.post(spans(1, "Write to ada@example.com.")).status_code == 200
         eventually(lambda: gateway.count("judgments_total", verdict="pass"), 60)
     (request,) = server.requests
