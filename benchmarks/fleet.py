@@ -8,10 +8,12 @@ It starts its own valkey-server on loopback.
 import argparse
 import itertools
 import os
+import signal
 import socket
 import statistics
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +23,7 @@ from overhead import DATA, Call, recorded_runs
 import evaltrace
 from evaltrace import _yaml
 from evaltrace._verify._receiver import Receiver
+from evaltrace.sdk import _state
 
 TURNS = 5
 _chats = itertools.count()
@@ -66,6 +69,43 @@ def store_seconds(client: redis.Redis) -> float:
     return float(used["used_cpu_sys"] + used["used_cpu_user"])
 
 
+def outage(command: list[str], url: str, fault: str) -> None:
+    """Each conversation breaks a session rule in its second turn. The store is away for the middle third."""
+    rule = {"limit": {"step": "credit", "max": 1}, "scope": "session"}
+    credit, second_turns = evaltrace.tool(lambda: None, name="credit"), Counter[str]()
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    try:
+        time.sleep(0.5)
+        evaltrace.configure({"feature": "outage", "rubric": {"once": rule}}, store=url, exporters=[])
+        assert _state.runtime
+        engine, chats, slowest = _state.runtime.engine, 3000, 0.0
+        engine.subscribe(lambda graded: second_turns.update([graded.verdict] * (graded.run.case == "second")))
+        for number in range(chats + 100):
+            if number == chats // 3:
+                server.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
+            elif number == 2 * chats // 3 and fault == "killed":
+                server.wait()
+                server = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+            elif number == 2 * chats // 3:
+                server.send_signal(signal.SIGCONT)
+            began = time.perf_counter()
+            for case, chat in ("first", number), ("second", number - 100):
+                if 0 <= chat < chats:
+                    with evaltrace.capture(session=f"{fault}-{chat}", case=case):
+                        credit()
+            slowest = max(slowest, time.perf_counter() - began)
+            time.sleep(0.003)
+        evaltrace.flush(60)
+        samples = [sample for family in engine.monitor.collect() for sample in family.samples]
+        counted = sum(sample.value for sample in samples if sample.name == "evaltrace_runs_total")
+        print(f"Store {fault}: {counted:.0f} of {2 * chats} runs counted; slowest request {slowest * 1000:.0f} ms;")
+        print(f"  the turns that break the rule got {dict(second_turns)}")
+        evaltrace.shutdown()
+    finally:
+        server.kill()
+        server.wait()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
@@ -94,6 +134,8 @@ def main() -> None:
                 print(f"{name:24}{whole:9.2f}{caller:8.2f}{rate:18,.0f}{size / count:17,.0f}")
         finally:
             server.terminate()
+    for fault in "killed", "cut off":
+        outage(command, f"valkey://127.0.0.1:{port}", fault)
 
 
 if __name__ == "__main__":

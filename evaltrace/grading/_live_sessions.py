@@ -14,6 +14,7 @@ from evaltrace.run import Graded, Run, Verdict
 
 _TOO_LONG = "too long"
 _AWAY = Verdict("needs_review", "the store is away, so the earlier turns are not known")
+_LOST = Verdict("needs_review", "the store has lost data, so the earlier turns are not known")
 
 _Turn = tuple[float, Run]  # With when it was written.
 
@@ -48,10 +49,12 @@ class LiveSessions:
         try:
             known = self._others(reading, run)
         except StoreAway:
-            graded = grader.grade(run, None, more=more)
-            return replace(graded, rules={**graded.rules, **dict.fromkeys(_unfailed(grader, graded), _AWAY)})
+            known = _AWAY
         if known is None:
             return grader.grade(run, None, more=more)
+        if isinstance(known, Verdict):
+            graded = grader.grade(run, None, more=more)
+            return replace(graded, rules={**graded.rules, **dict.fromkeys(_unfailed(grader, graded), known)})
         seen, others = known
         graded = grader.grade(run, [one for _, one in others if one.start_ns <= run.start_ns], more=more)
         overtook = [one for at, one in others if one.start_ns > run.start_ns and at + self._wait_seconds <= seen]
@@ -60,17 +63,18 @@ class LiveSessions:
             return _with_hindsight(grader, graded, before, overtook[-1])
         return graded
 
-    def _others(self, reading: Change, run: Run) -> tuple[float, list[_Turn]] | None:
+    def _others(self, reading: Change, run: Run) -> tuple[float, list[_Turn]] | Verdict | None:
         (facts,) = self._store.apply([reading])
+        lost = None if isinstance(self._store, EmbeddedStore) else _LOST
         if facts is None:
-            return None
+            return lost
         own = run.trace_id + run.span_id
         others = [msgspec.convert(one, _Turn) for field, one in facts.items() if field not in (_TOO_LONG, own)]
         if _TOO_LONG in facts or too_long([one for _, one in others]):
             turns = tuple(facts.keys() - {_TOO_LONG})
             self._store.apply([replace(reading, put={_TOO_LONG: True}, drop=turns, read=False)])
         if _TOO_LONG in facts or own not in facts:
-            return None
+            return None if _TOO_LONG in facts else lost
         return facts[own][0], sorted(others, key=lambda turn: turn[1].start_ns)
 
 

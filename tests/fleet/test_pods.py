@@ -162,7 +162,7 @@ def test_without_its_store_the_app_goes_on_and_nothing_passes(start, valkey, fau
             valkey.start()
         eventually(lambda: total(pods, "store_up") == 2)
         pods[0]("turn", tools=["refund"], session="chat")
-        assert total(pods, "rule_verdicts_total", rule="once", verdict="pass") <= 1
+        assert total(pods, "runs_total", verdict="pass") <= 1
         eventually(lambda: total(pods, "conversations_total") >= 1)
         assert total(pods, "runs_total") == 3
 
