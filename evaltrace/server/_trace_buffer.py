@@ -46,7 +46,7 @@ class Piece(Struct, gc=False):
     spans: dict[str, Span] = {}
     logs: list[Log] = []
     counted: Sequence[str] = ()  # The roots and steps of the trace's runs that have been counted.
-    size: int = 0
+    size: int = 700  # Itself, and its empty memory.
 
 
 class _Past(Struct, gc=False):
