@@ -44,7 +44,9 @@ def _load_contract(ctx: click.Context, _param: click.Parameter, path: str | None
 
 
 def _load_contracts(ctx: click.Context, param: click.Parameter, paths: tuple[str, ...]) -> "list[Contract]":
-    contracts = [contract for path in paths if (contract := _load_contract(ctx, param, path))]
+    contracts = list({one.feature: one for path in paths if (one := _load_contract(ctx, param, path))}.values())
+    if contracts and len(contracts) < len(paths):
+        complain("note: two contracts name the same feature, and the later one is used.")
     if len(contracts) > 1:
         from evaltrace import _diagnostics
         from evaltrace._pipeline import strictest

@@ -80,6 +80,16 @@ def test_a_run_that_is_cut_in_pieces_counts_once_and_its_breach_shows(app, monke
     assert app.metric("evaltrace_rule_verdicts_total", rule="no_wipe", verdict="fail") == 1
 
 
+def test_a_capture_hears_the_words_that_its_agent_was_given(app):
+    app.configure()
+    with evaltrace.capture():
+        evaltrace.agent(lambda message: chat("[]") or "Noted.", name="shop")("Refund me")
+    assert [(one.role, one.text) for one in app.runs()[0].run.messages] == [
+        ("user", "Refund me"),
+        ("assistant", "Noted."),
+    ]
+
+
 def through(kind):
     """Starts a worker, and gives the function that runs a job on it."""
     if kind is ThreadPool:

@@ -39,6 +39,14 @@ def _piece(spans: list[Span], trace: Trace, logs: dict[str, list[Log]]) -> Piece
     return piece
 
 
+def _asked(piece: Piece) -> Span:
+    """A `capture()` that was given no input has the words of the one agent inside it."""
+    root = piece.top
+    inner = [span for span in piece.others if span.parent_id == root.span_id and _dialects.role(span) == "agent"]
+    is_bare = root.scope.name == names.SCOPE and _dialects.question(root) is None
+    return inner[0] if is_bare and len(inner) == 1 else root
+
+
 def _read(piece: Piece, loop: Loop) -> tuple[Marks, list[Span]]:
     """What to add to the run's spans, and the spans of its untraced calls."""
     root, around = piece.top, [*piece.others, *(span for span, *_ in piece.models)]
@@ -52,7 +60,7 @@ def _read(piece: Piece, loop: Loop) -> tuple[Marks, list[Span]]:
         # The answer that a run resumes with may be a person's refusal.
         requests = [replace(one, answer=None) if one.carried else one for one in requests]
     tracing = {span.scope.name for span in piece.others if _dialects.traces_calls(span)}
-    added = as_attributes(with_own_words(loop.messages, root), root.start_ns) | {names.CALLS_READ: True}
+    added = as_attributes(with_own_words(loop.messages, _asked(piece)), root.start_ns) | {names.CALLS_READ: True}
     if why := gap(loop, requests, piece.tools, lambda model: model.scope.name in tracing):
         added[names.INCOMPLETE] = why
     return lent | {root.span_id: added}, inferred(requests, piece.others)
