@@ -56,7 +56,8 @@ def test_two_replicas_fed_by_trace_id_sum_to_one():
         eventually(lambda: sum(one.count("runs_total") for one in servers) >= 60)
         found = {}
         for sample in (sample for one in servers for sample in one.samples()):
-            if sample.name.endswith(("_total", "_bucket", "_count")) and sample.value:
+            is_own = sample.name.startswith(("evaltrace_serve_", "process_"))
+            if sample.name.endswith(("_total", "_bucket", "_count")) and sample.value and not is_own:
                 key = sample.name, tuple(sorted(sample.labels.items()))
                 found[key] = found.get(key, 0) + sample.value
         return found
