@@ -187,12 +187,18 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def scripted(script=SCRIPT):
+def scripted(script=SCRIPT, port=0):
     """Gives its URL. When the script ends it begins again."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), _Handler) as server:
         server.turns = itertools.cycle(script)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+if __name__ == "__main__":  # For readers of the first guide who have no key.
+    with scripted(port=8000) as url:
+        print(f"export OPENAI_BASE_URL={url} OPENAI_API_KEY=none", flush=True)
+        threading.Event().wait()
