@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
 PAGES = ROOT / "build/pages"
-LINK = re.compile(r"(?<=\]\()(?!https?:)[^)#\s]+(?=(?:#[^)\s]*)?\))")
+CODE_OR_LINK = re.compile(r"(?s:(```.*?```))|(?<=\]\()(?!https?:)[^)#\s]+(?=(?:#[^)\s]*)?\))")
 
 
 def _target(source, link):
@@ -39,10 +39,12 @@ def _markdown(path, linked):
         return f"{title}````{path.suffix[1:]}\n{path.read_text()}\n````\n"
 
     def relink(match):
+        if code := match[1]:
+            return code
         linked.append(target := _target(path, match[0]))
         return os.path.relpath(_address(target), Path(_address(path)).parent)
 
-    return LINK.sub(relink, path.read_text())
+    return CODE_OR_LINK.sub(relink, path.read_text())
 
 
 def _copy_pages():

@@ -12,7 +12,8 @@ from evaltrace.cli import main
 from evaltrace.contract import load
 
 README = ROOT / "README.md"
-PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("[!.]*/README.md"))]
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))  # test_guides.py runs their code.
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("[!.]*/README.md"))]
 
 
 def blocks(page, language):
@@ -32,7 +33,7 @@ def each(found):
     ]
 
 
-@pytest.mark.parametrize(("page", "code"), each(lambda page: blocks(page, "python")))
+@pytest.mark.parametrize(("page", "code"), each(lambda page: [] if page in GUIDES else blocks(page, "python")))
 def test_an_example_runs(tmp_path, page, code):
     (tmp_path / "contract.yaml").write_text((contracts(page) or contracts(README))[0])
     (tmp_path / "example.py").write_text(code)
@@ -61,7 +62,22 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in README.read_text()] == []
+    pages = [page.relative_to(ROOT) for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if f"({page})" not in README.read_text()] == []
+
+
+def test_the_site_lists_every_page():
+    listed = set(re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text()))
+    assert listed == {"index.md", *(str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md"))}
+
+
+def test_the_api_reference_has_every_stable_name():
+    rows = re.findall(
+        r"^\| `(evaltrace[\w.]*)` \| (.*?) \|", (ROOT / "docs/compatibility.md").read_text(), re.MULTILINE
+    )
+    stable = {f"{module}.{name}" for module, names in rows for name in re.findall(r"`(\w+)`", names)}
+    assert "evaltrace.configure" in stable
+    assert set(re.findall(r"^::: (.*)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)) == stable
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -14,12 +14,15 @@ from pathlib import Path
 
 import pytest
 from model_mock import scripted
-from support import ROOT, free_port, program
+from support import ROOT, cli, free_port, program, shared
 
 BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # The reader is told to wait for these, or to repeat them.
 REPEATED = ("promtool query", "evaltrace rollout step")
-VARYING = re.compile(r"\b[0-9a-f]{8,}\b|\d+\.\d+(?:e[+-]\d+)?s?|\d{4}-\d\d-\d\dT[\d:]+")
+# Ids, times, and how much traffic had come by then.
+VARYING = re.compile(
+    r"\b[0-9a-f]{16}\b|[\d-]+T[\d:]+Z|@\[[\d.]+]|in [\d.]+s|(?<=0 of )[\d,]+|[\d,]+ (?=conv|runs|s old)"
+)
 
 
 def shows(shown, printed):
@@ -65,3 +68,10 @@ def test_a_guide_prints_what_it_shows(page):
                     stack.callback(process.kill)
                 else:
                     check(command, shown, env)
+
+
+def test_the_readme_shows_a_real_run_and_the_rule_that_it_broke():
+    (*_, rule), (*_, session), *_ = BLOCK.findall((ROOT / "README.md").read_text())
+    contract, runs = ROOT / "examples/airline/contract.yaml", shared("data/public/tau-bench/airline_gpt-4o.json.gz")
+    assert shows(f"...{rule}...", contract.read_text())
+    assert shows(session.partition("\n")[2], cli("grade", runs, "-c", contract).stdout)
