@@ -146,7 +146,7 @@ services:
       replicas: 3
 
   valkey:
-    image: valkey/valkey:8.1
+    image: valkey/valkey:9.0.0
     profiles: [scaled]
     command: [valkey-server, --appendonly, "yes", --maxmemory, 1gb, --maxmemory-policy, noeviction]
     volumes: ["valkey:/data"]

@@ -223,8 +223,11 @@ class Worker:
         if group.open or group.unexported:
             self._engine_of(group).filter.learn(group.unseen(content=bool(group.open)), group.memory)
         self._learn_from_open_roots(group)
-        first = next((one for one in records if type(one) is Span and one.trace_state), None) if group.is_run else None
-        parent = caller_of(first.trace_state, router.engine_for(group.feature).contract.feature) if first else None
+        top = next(
+            (one for one in reversed(records) if one.span_id == f"{group.root_id:016x}" and type(one) is Span), None
+        )
+        state = top.trace_state if top and group.is_run else ""
+        parent = caller_of(state, router.engine_for(group.feature).contract.feature) if state else None
         sight = Sight(
             local=True,
             called_out=called_out(group, [*sent, *records]),
