@@ -14,6 +14,9 @@ from pathlib import Path
 
 import pytest
 from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from support import eventually
 
 import evaltrace
@@ -238,3 +241,31 @@ def test_under_gevent_the_apps_greenlets_run_while_a_backlog_is_worked_off():
         runs_in_a_row, said = process.communicate(timeout=60)
         assert process.returncode == 0, said
         assert int(runs_in_a_row) <= 20
+
+
+@pytest.mark.parametrize(("size", "is_on_the_loop"), [(10, True), (100_000, False)])
+def test_a_simple_processor_is_fed_on_an_event_loops_thread_only_when_that_is_quick(app, size, is_on_the_loop):
+    threads = set()
+
+    class Exporter(InMemorySpanExporter):
+        def export(self, spans):
+            threads.add(threading.current_thread())
+            return super().export(spans)
+
+    @evaltrace.agent
+    async def answer():
+        peek("x" * size)
+
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(Exporter()))
+    app.configure(tracer_provider=provider)
+    for _ in range(5):  # The pipeline's own thread may happen to be first.
+        asyncio.run(answer())
+        assert evaltrace.flush()
+    assert (threading.current_thread() in threads) == is_on_the_loop
+
+
+def test_a_contract_of_too_many_values_is_refused_before_it_is_parsed():
+    Path("contract.yaml").write_text("feature: x\nrubric: [" + "1," * 450_000)  # The parser would miss the "]".
+    with pytest.raises(evaltrace.ContractError, match="limit of 200,000 values"):
+        evaltrace.configure("contract.yaml")
