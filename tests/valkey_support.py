@@ -8,7 +8,6 @@ import threading
 from pathlib import Path
 
 import pytest
-import redis
 from support import eventually, free_port, program
 
 KEY = "a-key-that-the-whole-fleet-shares"
@@ -37,6 +36,8 @@ class Valkey:
         self.process.wait()
 
     def client(self, **options):
+        import redis  # Not above: the Presidio tests load this file, in an environment without it.
+
         return redis.Redis("127.0.0.1", self.port, **options)
 
     def dump(self):
