@@ -19,7 +19,8 @@ from evaltrace._pipeline import _probe
 from evaltrace._records import Event, Link, Log, Resource, Scope, Span
 from evaltrace.exporters._protobuf import encode
 from evaltrace.ingest._formats._otlp import decode_protobuf
-from evaltrace.redaction import Filter, LoggingFilter, Policy, _walker, structlog_processor
+from evaltrace.redaction import Filter, LoggingFilter, Policy, structlog_processor
+from evaltrace.redaction._record_rules import STRUCTURAL, TRUSTED
 
 FILTER = Filter(Policy(**REDACTION))
 NO_CONTENT = Filter(Policy(fields=["address"]))
@@ -66,7 +67,7 @@ def planted(secret):
         lambda inner: st.lists(inner, max_size=2) | st.dictionaries(text, inner, max_size=2),
         max_leaves=4,
     )
-    keys = text | st.sampled_from([*sorted(_walker._TRUSTED), *sorted(_walker._STRUCTURAL), "gen_ai.input.messages"])
+    keys = text | st.sampled_from([*sorted(TRUSTED), *sorted(STRUCTURAL), "gen_ai.input.messages"])
     attributes = st.dictionaries(keys, value, max_size=3)
     shared_parts = {
         "resource": st.builds(Resource, attributes, text),
