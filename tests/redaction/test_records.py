@@ -20,7 +20,7 @@ from evaltrace._records import Event, Link, Log, Resource, Scope, Span
 from evaltrace.exporters._protobuf import encode
 from evaltrace.ingest._formats._otlp import decode_protobuf
 from evaltrace.redaction import Filter, LoggingFilter, Policy, structlog_processor
-from evaltrace.redaction._record_rules import STRUCTURAL, TRUSTED
+from evaltrace.redaction._record_rules import STRUCTURAL, TRUSTED, RecordRules
 
 FILTER = Filter(Policy(**REDACTION))
 NO_CONTENT = Filter(Policy(fields=["address"]))
@@ -151,7 +151,7 @@ def test_content_is_sampled_by_trace():
 
 
 def test_when_the_walker_fails_only_the_shape_is_left(monkeypatch):
-    monkeypatch.setattr(_walker.RecordRules, "describe", lambda self, key: 1 / 0)
+    monkeypatch.setattr(RecordRules, "describe", lambda self, key: 1 / 0)
     (clean,) = Filter().records([span({"note": "private"}, status=2, status_message="private")])
     assert (clean.span_id, clean.end_ns, clean.status) == ("b" * 16, 2, 2)
     assert clean.attributes == {"evaltrace.content_missing": True}
