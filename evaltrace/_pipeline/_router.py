@@ -73,8 +73,8 @@ class Router:
         )
         self.wait_seconds = max(wait_seconds, SHARED_WAIT_SECONDS if store else 0)
         self.orphan_seconds = ORPHAN_SECONDS
-        self.monitor = Monitor.of_all(contracts, variant=variant, bundle=bundle, registry=registry, store=store)
-        self.monitor.is_scraped |= is_server
+        self.monitor = Monitor(*contracts, variant=variant, bundle=bundle, registry=registry, store=store)
+        self.monitor.outlet.is_scraped |= is_server
         try:
             self.filter = Filter(strictest(contracts))
             self.outbox: Outbox = replacing.outbox if replacing else _outbox(destinations, spool, self._in_use)

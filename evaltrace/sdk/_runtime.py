@@ -240,7 +240,7 @@ class Runtime:
             results.append(judging.flush(left()))
             engine.monitor.tick()
         results += [self._delivery.flush_guarded(left()), self.engine.outbox.flush(left())]
-        results += [push.send(left())] if (push := self.engine.monitor.push) else []
+        results += [push.send(left())] if (push := self.engine.monitor.outlet.push) else []
         told, self._losses_told = self._losses_told, self._losses + self.thread.losses
         return all(results) and told == self._losses_told
 

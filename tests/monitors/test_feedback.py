@@ -34,7 +34,7 @@ def test_the_first_decision_wins_within_the_window(wait):
 
 def test_queued_feedback_is_counted_once_and_in_few_statements():
     monitor, runs, statements = Monitor(shop()), [graded(session=str(n // 2)) for n in range(150)], []
-    monitor._store._connect().set_trace_callback(statements.append)
+    monitor._publisher.store._connect().set_trace_callback(statements.append)
     for run in runs:
         monitor.observe(run, exported=True)
         monitor.queue_feedback(ref(run), "edited")
@@ -137,7 +137,9 @@ def test_memory_is_bounded_and_no_conversation_is_lost(monkeypatch, wait):
         monitor.feedback(ref(run), "accepted")
         monitor.tick()
         wait(1)
-    assert [monitor._store.select("count(*)", table) for table in ("runs", "firsts", "conversations")] == [[[10]]] * 3
+    assert [monitor._publisher.store.select("count(*)", table) for table in ("runs", "firsts", "conversations")] == [
+        [[10]]
+    ] * 3
     assert Scrape(monitor)("conversations_total") == 40
     wait(600)
     assert Scrape(monitor)("conversations_total") == 50

@@ -71,7 +71,7 @@ def test_a_user_is_new_once_however_often_they_come(monkeypatch):
     scrape = Scrape(monitor)
     ended = {s.labels["previous"]: s.value for s in scrape.series("outcomes_total", event="ended")}
     assert ended == {"new_user": 1, "64": 49}
-    assert len(monitor._store.select("field", "firsts")) <= 33
+    assert len(monitor._publisher.store.select("field", "firsts")) <= 33
 
 
 def test_with_a_store_a_user_is_new_once_in_the_fleet_and_feedback_has_an_age_anywhere():

@@ -1,0 +1,1 @@
+"""How what a process has counted gets out of it."""
