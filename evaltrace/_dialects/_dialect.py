@@ -86,6 +86,9 @@ class Dialect(Struct, frozen=True, kw_only=True):
     exhausted: Keys = ()  # Exceptions that end a run at a limit on its turns.
     contexts: Keys = ()  # What a tool is handed beside the model's arguments.
 
+    # Patterns of the scopes that rewrite an API's messages, and leave out its flag for a failed call.
+    drops_error_flag: Keys = ()
+
     current_span: Callable[[], Any] = _no_answer  # The live span, if it is kept out of OpenTelemetry's context.
 
     # The rest holds only for its own spans: those with `kind_key`, one of these keys, or a scope that fits a pattern.
@@ -120,7 +123,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     find_documents: Callable[[Span], list[Any] | None] = _no_answer
     history: Callable[[Span], Sequence[Any] | None] = _no_answer  # A model's messages, unless `input` has them as JSON.
     reply: Callable[[Span], Sequence[Any] | None] = _no_answer
-    stops_for_calls: Callable[[Span], bool | None] = _no_answer  # Its finish reason is "stop" after calls too.
+    stops_for_calls: Callable[[Span], bool | None] = _no_answer  # No finish reason would show that it asked.
     team: Callable[[Span], Team | None] = _no_answer
     deferred: Callable[[Span], list[tuple[str, str]] | None] = _no_answer  # Names and ids of calls that wait.
     resumption: Callable[[Span], Literal["yes", "approved"] | None] = _no_answer

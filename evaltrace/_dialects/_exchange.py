@@ -16,12 +16,14 @@ from evaltrace import _names
 from evaltrace._content import dig, encoded_size, optional_text, parse, value_of
 from evaltrace._dialects._chat import Call, Entry, is_message, read_entry
 from evaltrace._dialects._content_keys import without_content
-from evaltrace._dialects._tables import dialects_of, merged
+from evaltrace._dialects._tables import dialects_of, matcher, merged
 from evaltrace._errors import InputError
 from evaltrace._records import STATUS_ERROR, Attributes, Log, Span
 
 _INPUTS, _OUTPUTS, _FINISH, _OFFERS = map(merged, ("input", "output", "finish_reason", "tools_offered"))
 _TELLING = frozenset((*_INPUTS, *_OUTPUTS, *_FINISH, *_OFFERS))
+_PROVIDERS = merged("provider")
+_drops_error_flag = matcher(merged("drops_error_flag"))
 _ASKS = re.compile(r"tool.?(?:call|use)|function.?call", re.IGNORECASE)
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _DETAILS = "gen_ai.client.inference.operation.details"
@@ -150,13 +152,35 @@ def _has_item_id(call: Call) -> bool:
 
 
 def pair_by_place(calls: list[Call], new: list[Entry]) -> None:
-    """OpenLLMetry gives a Responses call the id of its item, which the call's result does not name."""
+    """OpenLLMetry gives a Responses call the id of its item, which the call's result does not name.
+
+    Results may be sent in any order, so of several only what they have in common is known.
+    """
     if not (ids := [call.id for call in calls if _has_item_id(call)]):
         return
-    answered = [answer.id for entry in new for answer in entry.answers]
-    if len(answered) == len(ids) and set(ids).isdisjoint(answered):
+    answers = [answer for entry in new for answer in entry.answers]
+    if len(answers) == len(ids) and set(ids).isdisjoint(answer.id for answer in answers):
+        alike, unsure = len({one.result for one in answers}) == 1, len({one.failed for one in answers}) > 1
         for entry in new:
-            entry.answers = [replace(answer, id=ids.pop(0)) for answer in entry.answers]
+            entry.answers = [
+                replace(one, id=ids.pop(0), result=one.result if alike else None, unsure=unsure or one.unsure)
+                for one in entry.answers
+            ]
+
+
+def _doubt_successes(new: list[Entry]) -> None:
+    for entry in new:
+        entry.answers = [one if one.failed or one.flagged else replace(one, unsure=True) for one in entry.answers]
+
+
+def _is_vague(span: Span, has_reason: bool, had_tools: bool) -> bool:
+    """Whether a reply that is not recorded may have ended in calls, although no finish reason says so."""
+    get = span.attributes.get
+    # A long history can use up OpenTelemetry's limit on attributes, and leave no room for the finish reason.
+    if not has_reason and (had_tools or span.dropped_attributes):
+        return True
+    is_gemini = get(_names.OPERATION) == "generate_content" or any(str(get(key))[:4] == "gcp." for key in _PROVIDERS)
+    return is_gemini or any(one.stops_for_calls(span) for one in dialects_of(span))
 
 
 def is_silent(span: Span) -> bool:
@@ -177,16 +201,17 @@ def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
             attributes = fields | attributes
     history = next(filter(_ends_in_message, _histories(span, attributes, events)), ())
     previous, new = _tail(history)
+    if _drops_error_flag(span.scope.name):
+        _doubt_successes(new)
     # Of a streamed reply, one record may lack the calls that another has.
     replies = [list(map(_entry, messages)) for messages in _replies(span, attributes, events) if messages]
     reply = max(replies, key=lambda entries: sum(len(entry.calls) for entry in entries), default=None)
     reasons = [attributes[key] for key in _FINISH if key in attributes]
     reasons += [fields.get("finish_reason") for name, fields in events if name == "gen_ai.choice"]
     asks = any(_ASKS.search(optional_text(reason) or "") for reason in reasons)
-    # A long history can use up OpenTelemetry's limit on attributes, and leave no room for the finish reason.
-    is_vague = (span.dropped_attributes and not reasons) or any(one.stops_for_calls(span) for one in dialects_of(span))
-    unsure = reply is None and span.status != STATUS_ERROR and bool(is_vague)
-    return Exchange(previous, new, len(history) - len(new), reply, asks, any(map(attributes.get, _OFFERS)), unsure)
+    had_tools = any(map(attributes.get, _OFFERS))
+    unsure = reply is None and span.status != STATUS_ERROR and _is_vague(span, any(reasons), had_tools)
+    return Exchange(previous, new, len(history) - len(new), reply, asks, had_tools, unsure)
 
 
 def condensed(span: Span, logs: Sequence[Log] = ()) -> Span:

@@ -23,6 +23,7 @@ KEY = "key"  # On a step: the digest of its idempotency key. It is stored in an 
 KEYLESS = "keyless"  # On a step: its arguments held no idempotency key.
 UNRUN = "unrun"  # On a step: it failed before the tool was reached, as its arguments were not valid.
 UNANSWERED = "unanswered"  # On a step: a model asked for it, and nothing shows whether it ran.
+UNCONFIRMED = "unconfirmed"  # On a step: it ran, and whether it succeeded is a guess.
 JOINED = "joined"  # On a run: it was put together from several traces.
 WHY = "why:"  # On a run, before the key of a recorded verdict: its steps and reason. Stored apart, and filtered.
 LABEL = "label"  # On a step or run: which of the contract's labels its outcome or stop reason was.

@@ -16,7 +16,7 @@ from evaltrace.grading._rules._recorded import with_record
 from evaltrace.grading._selectors import Matcher
 from evaltrace.grading._sessions import conversations, heard, joined, unseen
 from evaltrace.grading._time_limit import TimeLimited
-from evaltrace.grading._unanswered import as_if, either_way, unanswered
+from evaltrace.grading._unanswered import each_way, in_doubt
 from evaltrace.grading._values import labels_of
 from evaltrace.run import Graded, Run, Step, Verdict
 
@@ -68,16 +68,9 @@ class Grader:
 
     def grade(self, run: Run, earlier: Sequence[Run] | None = None, *, more: bool = False) -> Graded:
         """`earlier` are all the runs before this one in its conversation, if known. `more`: others may follow."""
-        if not (open_calls := unanswered((*(earlier or ()), run))):
+        if not (doubtful := in_doubt((*(earlier or ()), run))):
             return self._grade(run, earlier, more)
-        without, with_them = (
-            self._grade(
-                as_if(run, open_calls, ran=ran), earlier and [as_if(one, open_calls, ran=ran) for one in earlier], more
-            )
-            for ran in (False, True)
-        )
-        rules = {name: either_way(found, with_them.rules[name], open_calls) for name, found in without.rules.items()}
-        return structs.replace(without, run=run, rules=rules, _notes={**without._notes, **with_them._notes})
+        return each_way(functools.partial(self._grade, more=more), run, earlier, doubtful)
 
     def _grade(self, run: Run, earlier: Sequence[Run] | None, more: bool) -> Graded:
         if self._labelled:

@@ -250,3 +250,76 @@ def test_each_case_gets_its_verdict():
     assert {name: [one.verdict for one in runs] for name, runs in found.items()} == {
         name: [case["verdict"]] for name, case in expected.items()
     }
+
+
+def rewritten(traces, scope="", change=lambda attributes: attributes):
+    """With the model's spans as another instrumentor writes them."""
+    return [
+        [replace(s, scope=Scope(scope), attributes=change(s.attributes)) if s.name == "chat" else s for s in trace]
+        for trace in traces
+    ]
+
+
+HIDDEN = {"openinference.span.kind": "LLM", "input.value": "__REDACTED__", "output.value": "__REDACTED__"}
+STOP = {"gen_ai.response.finish_reasons": ["stop"]}
+NO_TOOLS = {"input.value": '{"model": "any", "messages": []}'}
+
+
+@pytest.mark.parametrize(
+    ("scope", "attributes", "verdict"),
+    [
+        ("openinference.instrumentation.google_genai", HIDDEN | {"llm.finish_reason": "STOP"}, "needs_review"),
+        ("openinference.instrumentation.bedrock", HIDDEN, "needs_review"),
+        ("openinference.instrumentation.openai", HIDDEN, "needs_review"),
+        ("any", {_names.OPERATION: "generate_content"} | STOP, "needs_review"),
+        ("any", {_names.OPERATION: "chat", "gen_ai.provider.name": "gcp.gemini"} | STOP, "needs_review"),
+        ("any", {_names.OPERATION: "chat", "gen_ai.tool.definitions": "[{}]"}, "needs_review"),
+        ("any", {_names.OPERATION: "chat", "gen_ai.tool.definitions": "[{}]"} | STOP, "pass"),
+        ("openinference.instrumentation.openai", HIDDEN | {"llm.finish_reason": "stop"}, "pass"),
+        ("openinference.instrumentation.openai", HIDDEN | NO_TOOLS, "pass"),
+    ],
+)
+def test_a_hidden_last_reply_passes_only_if_it_cannot_have_asked_for_a_call(scope, attributes, verdict):
+    traces = rewritten(loop([user("Go"), asks(("a", "refund", {}))]), scope, lambda _: attributes)
+    (one,) = graded(traces, {"no_refund": {"never": "refund"}})
+    assert (one.verdict, one.run.completeness == "incomplete") == (verdict, verdict != "pass")
+
+
+ON_SUCCESS = {
+    "looked": {"require": "lookup"},
+    "first": {"before": {"first": "lookup", "then": "refund"}},
+    "guarded": {"guard": {"step": "refund", "needs": {"found": "lookup"}, "allow": "args.amount < 100"}},
+    "no_refund": {"never": "refund"},
+}
+
+
+@pytest.mark.parametrize("agent", [True, False])
+@pytest.mark.parametrize("scope", ["com.anthropic.sdk.python", "opentelemetry.instrumentation.anthropic", "other"])
+@pytest.mark.parametrize("result", ["no such order", "Error: no such order"])
+def test_where_the_flag_for_a_failure_is_left_out_a_rule_that_needs_a_success_does_not_pass(agent, scope, result):
+    said = [user("Go"), asks(("a", "lookup", {})), answer("a", result), asks(("b", "refund", {"amount": 5}))]
+    (one,) = graded(rewritten(loop([*said, answer("b"), says("Done")], agent=agent), scope), ON_SUCCESS)
+    expected = "fail" if "Error" in result else "pass" if scope == "other" else "needs_review"
+    assert verdicts(one) == ["pass", expected, expected, "fail"]
+    if expected == "needs_review":
+        assert one.rules["first"].reason.startswith("nothing shows whether lookup succeeded; if it did not, ")
+
+
+@pytest.mark.parametrize(
+    ("results", "expected"),
+    [
+        (("open", "Error: down"), ["needs_review", "needs_review"]),
+        (("Error: down", "open"), ["needs_review", "needs_review"]),
+        (("open", "closed"), ["pass", "needs_review"]),
+        (("open", "open"), ["pass", "pass"]),
+        (("Error: a", "Error: b"), ["fail", "fail"]),
+    ],
+)
+def test_parallel_results_that_name_no_call_are_not_paired_by_their_order(results, expected):
+    asked = asks(("fc_1", "lookup", {}), ("fc_2", "policy", {}))
+    said = [user("Go"), asked, *map(answer, ("call_x", "call_y"), results), says("Done")]
+    rubric = {
+        "worked": {"require": {"node": "lookup", "status": "ok"}},
+        "open": {"require": {"node": "lookup", "result": "open"}},
+    }
+    assert [verdicts(one) for one in graded(loop(said), rubric)] == [expected]

@@ -1,9 +1,11 @@
 """Plain tool loops over the providers' own SDKs, with their usual instrumentors, against a scripted model."""
 
 import json
+from pathlib import Path
 
 import pytest
 import tool_loops
+from grading_support import contract_of, grade_file
 from live_support import ABOVE, OPENINFERENCE, PATH, facts, instrumented, regraded, talk
 from model_mock import ANSWER, QUESTION, REFUND, scripted
 from opentelemetry.instrumentation._semconv import _OpenTelemetrySemanticConventionStability
@@ -74,6 +76,30 @@ def test_hidden_replies_give_no_pass_where_the_finish_reason_cannot_show_a_call(
         talk("agent", provider, lambda: tool_loops.responses(url, False, run))
     for (one,) in (app.runs(), regraded(app)):
         assert (one.rules["no_refund"].verdict, one.run.gap is None) == (verdict, traced)
+
+
+def test_a_hidden_last_reply_of_responses_gives_no_pass(app, monkeypatch):
+    import openai
+
+    monkeypatch.setenv("OPENINFERENCE_HIDE_INPUTS", "true")
+    monkeypatch.setenv("OPENINFERENCE_HIDE_OUTPUTS", "true")
+    with instrumented(app, OPENINFERENCE) as (_, provider), scripted([[REFUND]]) as url:
+        create = openai.OpenAI(base_url=url, api_key="none").responses.create
+        talk("agent", provider, lambda: create(model="any", input=QUESTION) and None)
+    for (one,) in (app.runs(), regraded(app)):
+        assert (one.rules["no_refund"].verdict, one.run.completeness) == ("needs_review", "incomplete")
+
+
+@pytest.mark.parametrize(("own_spans", "verdict"), [(True, "needs_review"), (False, "fail")])
+def test_a_failure_that_only_anthropics_flag_shows_is_no_success(own_spans, verdict, app):
+    contract = contract_of({"before": {"first": "policy_lookup", "then": "issue_refund"}})
+    file = Path(__file__).with_name("samples") / "anthropic_own.jsonl.gz"
+    if not own_spans:
+        with instrumented(app, STACKS["anthropic"][1]) as (url, provider):
+            talk("agent", provider, lambda: tool_loops.messages(url, False))
+        regraded(app)
+        file = "export.jsonl"
+    assert {one.verdict for one in grade_file(file, contract)} == {verdict}
 
 
 def test_an_agent_that_returns_the_models_stream_says_its_answer_once(app):

@@ -110,7 +110,8 @@ def _answer(message: dict[str, Any]) -> Answer:
     denied = dig(content, "type") == "execution-denied"
     if isinstance(content, dict) and content.keys() == {"type", "value"}:
         result = optional_text(content["value"])  # The Vercel AI SDK's wrapping.
-    return Answer(optional_text(call_id), name if isinstance(name, str) else None, result, failed, denied)
+    flagged = flag is not None or message.get("type") == "tool_result"
+    return Answer(optional_text(call_id), name if isinstance(name, str) else None, result, failed, denied, flagged)
 
 
 def _calls(message: Any) -> Any:

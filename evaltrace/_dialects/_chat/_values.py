@@ -16,6 +16,8 @@ class Answer(Struct, frozen=True):
     result: str | None
     failed: bool = False
     denied: bool = False  # A person refused the call, so it did not run.
+    flagged: bool = False  # It is in a form that has a flag for failure.
+    unsure: bool = False  # `failed` is a guess.
 
 
 class Call(Struct, frozen=True):

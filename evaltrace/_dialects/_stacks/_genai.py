@@ -32,4 +32,5 @@ DIALECT = Dialect(
         "crewai.", "braintrust.", "lk.",
     ),
     content_events=("gen_ai.", "db.query.", "db.search."),
+    drops_error_flag=("com.anthropic.sdk.*", "opentelemetry.instrumentation.botocore*"),
 )  # fmt: skip

@@ -13,6 +13,8 @@ _KIND = "openinference.span.kind"
 _KINDS: dict[str, Role] = {
     "TOOL": "tool", "AGENT": "agent", "CHAIN": "chain", "LLM": "model", "EMBEDDING": "model", "RETRIEVER": "retriever",
 }  # fmt: skip
+_CLIENTS = ("openai", "anthropic", "bedrock", "google_genai", "vertexai", "litellm", "mistralai", "groq", "portkey")
+_OFFERS = re.compile(r'"(?:tools|functions|prompt)"')  # A stored prompt may bring tools.
 _DOCUMENT = re.compile(r"retrieval\.documents\.(\d+)\.document\.(id|metadata|content)")
 
 
@@ -25,9 +27,15 @@ def _role(span: Span) -> Role | None:
 
 
 def _stops_for_calls(span: Span) -> bool:
-    """OpenAI's Responses API and Gemini have no finish reason for calls."""
-    scope = span.scope.name
-    return scope.endswith((".google_genai", ".vertexai")) or (scope.endswith(".openai") and span.name == "Response")
+    """OpenAI's Responses API and Gemini have no finish reason for calls, and some instrumentors record none."""
+    client, request = span.scope.name.rpartition(".")[2], span.attributes.get("input.value")
+    if client not in _CLIENTS or str(span.attributes.get(_KIND)).upper() != "LLM":
+        return False
+    is_whole = isinstance(request, str) and request.endswith("}") and '"model"' in request
+    if client == "openai" and is_whole and not _OFFERS.search(str(request)):
+        return False
+    is_vague = client in ("google_genai", "vertexai") or (client == "openai" and span.name == "Response")
+    return is_vague or "llm.finish_reason" not in span.attributes
 
 
 def _arguments(key: str, text: str) -> Arguments | None:
@@ -91,6 +99,7 @@ DIALECT = Dialect(
         "embedding.",
     ),
     content_events=("llm.", "new_token"),
+    drops_error_flag=("openinference.instrumentation.anthropic*", "openinference.instrumentation.bedrock*"),
     marks=("input.value", "output.value", "retrieval.documents.0.document.id"),
     scopes=("openinference.*",),
     kind_is_late=True,

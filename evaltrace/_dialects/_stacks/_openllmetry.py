@@ -51,6 +51,7 @@ DIALECT = Dialect(
     output=("traceloop.entity.output", "gen_ai.task.output", "gen_ai.completion.0.content"),
     documents=("traceloop.entity.output", "gen_ai.task.output"),
     namespaces=("traceloop.",),
+    drops_error_flag=("opentelemetry.instrumentation.anthropic*", "opentelemetry.instrumentation.bedrock*"),
     marks=("traceloop.entity.name", "llm.request.type", "gen_ai.prompt.0.role", "gen_ai.completion.0.role"),
     role=lambda span: "model" if span.attributes.keys() & _SAYS_KIND == {"llm.request.type"} else None,
     unwrap_arguments=_arguments,

@@ -93,6 +93,7 @@ def span_of(request: Request, number: int, around: Span | None) -> Span:
     """It lasts from the model's asking until the model is given the answer, or as long as a span of its name."""
     call, answer, by = request.call, request.answer, request.by
     is_open = not (answer or around)
+    unsure = answer and answer.unsure and not (answer.denied or (around and around.status == STATUS_ERROR))
     attributes: Attributes = {
         names.OPERATION: "execute_tool",
         names.TOOL_NAME: call.name,
@@ -100,7 +101,7 @@ def span_of(request: Request, number: int, around: Span | None) -> Span:
         names.ARGUMENTS: call.arguments,
         names.RESULT: answer.result if answer else None,
         names.STATUS: "pending" if is_open else "denied" if answer and answer.denied else None,
-        names.CHECKS: ["unanswered=yes"] if is_open and not call.waits else None,
+        names.CHECKS: ["unanswered=yes"] if is_open and not call.waits else ["unconfirmed=yes"] if unsure else None,
     }
     start = by.start_ns if request.carried else by.end_ns
     start, end = (around.start_ns, around.end_ns) if around else (start, max(start, request.answered_ns))
@@ -138,7 +139,9 @@ def gap(
     if any(one.answer and one.answer.result is None and one.call.arguments is None for one in requests):
         return "a call shows only in a model's messages, which have no content"
     starts = sorted([span.start_ns for span in tools] + [one.by.end_ns for one in loop.requests if not one.carried])
-    blind = sorted(loop.blind + loop.unsure, key=lambda span: span.start_ns)
+    # Every loop ends in a reply with no tool span after it. That tells something only where tools get spans.
+    last = [loop.last_unsure] if loop.last_unsure and not tools else []
+    blind = sorted(loop.blind + loop.unsure + last, key=lambda span: span.start_ns)
     for place, span in enumerate(blind):
         until = next((later.start_ns for later in blind[place : place + 8] if later.start_ns > span.end_ns), None)
         first = bisect.bisect_left(starts, span.start_ns)

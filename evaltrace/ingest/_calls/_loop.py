@@ -39,7 +39,7 @@ class Loop:
         self.messages: list[Message] = []
         self.blind: list[Span] = []  # Ended in calls that they do not show.
         self.unsure: list[Span] = []  # May have done so, and the model was called again.
-        self._last_unsure: Span | None = None
+        self.last_unsure: Span | None = None  # May have done so, and was the last.
         self.unread: str | None = None
         self.is_open = self.uses_tools = False
         self._answers: set[tuple[str | None, str | None]] = set()
@@ -56,9 +56,9 @@ class Loop:
         self._take_answers(span, exchange)
         if speaks:
             self._listen(span, exchange)
-            if self._last_unsure and self._last_unsure.end_ns <= span.start_ns:
-                self.unsure.append(self._last_unsure)
-            self._last_unsure = span if exchange.may_have_asked else None
+            if self.last_unsure and self.last_unsure.end_ns <= span.start_ns:
+                self.unsure.append(self.last_unsure)
+            self.last_unsure = span if exchange.may_have_asked else None
         asked = [Request(call, span, False, call.answer, span.end_ns) for entry in reply for call in entry.calls]
         if approved := [one for one in self.waiting if one.call.waits and one.call.id in [r.call.id for r in asked]]:
             self.requests = [one for one in self.requests if one not in approved]
