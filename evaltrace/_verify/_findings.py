@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ class SecretFindings:
     def __init__(self) -> None:
         self.listed: Counter[SecretFinding] = Counter()
         self.by_detector: Counter[str] = Counter()
+        self.kinds: defaultdict[str, set[str]] = defaultdict(set)  # By source.
         self.unsearched: list[str] = []
 
     def add(self, source: str, found: Iterable[tuple[str, str]]) -> None:
@@ -41,11 +42,20 @@ class SecretFindings:
                 self.skip(f"{source}: {place}: {detector.replace('_', ' ')}")
                 continue
             self.by_detector[detector] += 1
+            self.kinds[source].add(detector)
             if (finding := SecretFinding(source, place, detector)) in self.listed or len(self.listed) < MAX_LISTED:
                 self.listed[finding] += 1
 
+    def add_new(self, source: str, found: Iterable[tuple[str, str]]) -> None:
+        """For a second search of one source, which must not count a secret again."""
+        known = self.kinds[source].copy()
+        self.add(source, (hit for hit in found if hit[1] not in known))
+
+    def add_values(self, source: str, kinds: Iterable[str]) -> None:
+        self.add_new(source, (("a value that the run saw", kind) for kind in sorted(kinds)))
+
     def skip(self, why: str) -> None:
-        if len(self.unsearched) < MAX_LISTED:
+        if len(self.unsearched) < MAX_LISTED and why not in self.unsearched:
             self.unsearched.append(why)
 
     def as_json(self) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import functools
 import gzip
+import hashlib
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ from typing import IO, Any
 from evaltrace._errors import InputError
 from evaltrace._files import file_error
 from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
+from evaltrace._verify._values import KnownValues
 from evaltrace.ingest import Copies, read_pieces
 from evaltrace.redaction import Filter, Policy
 
@@ -60,7 +62,7 @@ def _unpacked(source: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
     source.seek(0)
     is_gzip = source.read(2) == b"\x1f\x8b"
     source.seek(0)
-    return gzip.GzipFile(fileobj=source) if is_gzip else source
+    return gzip.GzipFile(fileobj=source, mode="rb") if is_gzip else source
 
 
 def _chunks(source: IO[bytes]) -> Iterator[bytes]:
@@ -70,12 +72,16 @@ def _chunks(source: IO[bytes]) -> Iterator[bytes]:
 class SecretSearch:
     """`ignoring` is a file that names the literals, as the contract does."""
 
-    def __init__(self, policy: Policy, findings: SecretFindings, ignoring: str | None = None) -> None:
+    def __init__(
+        self, policy: Policy, findings: SecretFindings, ignoring: str | None = None, values: KnownValues | None = None
+    ) -> None:
+        self._values = values or KnownValues({})
         self._filter = Filter(policy.keeping_content())
         self._findings = findings
         self._ignoring = ignoring and Path(ignoring).resolve()
         self.searched: list[str] = []
         self.bytes = 0
+        self._versions: set[tuple[str, bytes]] = set()
 
     def paths(self, paths: Sequence[str]) -> None:
         for path in _files(paths, self._findings.skip):
@@ -84,37 +90,44 @@ class SecretSearch:
             name = "standard input" if path == "-" else path
             try:
                 with _opened(path) as source:
-                    self._file(source, name)
-            except (EOFError, gzip.BadGzipFile, zlib.error):
-                self._findings.skip(f"{name}: the gzip data is cut off or damaged")
+                    self.file(source, name)
             except OSError as error:
                 raise file_error(name, error) from None
             self.searched.append(path)
 
+    def file(self, source: IO[bytes], name: str) -> None:
+        """It may be given several versions of one file."""
+        source.seek(0)
+        if (version := (name, hashlib.file_digest(source, "sha256").digest())) in self._versions:  # type: ignore[call-overload]
+            return
+        self._versions.add(version)
+        try:
+            self._file(source, name)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            self._findings.skip(f"{name}: the gzip data is cut off or damaged")
+
     def _file(self, source: IO[bytes], name: str) -> None:
         # OTLP keeps a key apart from its value, and a stream's chunks apart from each other, so it is read as spans
         # first. The bytes are searched too, for what is in no span.
-        found, cuts, is_otlp = set[str](), list[InputError](), True
+        cuts, is_otlp = list[InputError](), True
         source.seek(0)
+        known = self._findings.kinds[name].copy()
         try:
             for records, is_transcript in read_pieces(source, Copies(), lambda _: None, cuts.append):
                 if is_transcript:
                     is_otlp = False
                     break
-                in_spans = list(in_records(records, self._filter))
-                found.update(detector for _, detector in in_spans)
-                self._findings.add(name, in_spans)
+                self._findings.add(name, (hit for hit in in_records(records, self._filter) if hit[1] not in known))
         except InputError:
             is_otlp = False
         is_otlp = is_otlp and not cuts
         is_protobuf = is_otlp and _unpacked(source).read(1) in (b"\n", b"\0")
+        kinds = set[str]()
         for chunks in self._readings(source, name):
-            before = self._findings.by_detector.copy()
-            in_text = in_bytes(chunks, self._filter.scanner, read_as_spans=is_otlp)
+            in_text = in_bytes(self._values.watching(chunks, kinds), self._filter.scanner, read_as_spans=is_otlp)
             # Between protobuf's lengths and ids a pattern can match by chance. A literal cannot.
-            wanted = (hit for hit in in_text if hit[1] not in found and (hit[1] == "literal" or not is_protobuf))
-            self._findings.add(name, wanted)
-            found.update(self._findings.by_detector - before)
+            self._findings.add_new(name, (hit for hit in in_text if hit[1] == "literal" or not is_protobuf))
+        self._findings.add_values(name, kinds)
 
     def _readings(self, source: IO[bytes], name: str) -> Iterator[Iterator[bytes]]:
         head = next(_chunks(source), b"")

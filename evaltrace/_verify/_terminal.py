@@ -37,7 +37,9 @@ def receipt_report(receipt: dict[str, Any], path: str) -> Iterator[str]:
         yield f"Sent to      {host['host']}: {', '.join(host['found']) or 'no secret'}{' (allowed)' * host['allowed']}"
     yield from (f"Not checked  {what}" for what in receipt["not_checked"][2:])
     yield f"Receipt      {path}\n"
-    yield f"{receipt['verdict'].upper()}: {'; '.join(receipt['reasons']) or 'markers went in, and none came out'}."
+    reasons = "; ".join(receipt["reasons"])
+    verdict = "PASS, with limits" if receipt["verdict"] == "pass" and reasons else receipt["verdict"].upper()
+    yield f"{verdict}: {reasons or 'markers went in, and none came out'}."
 
 
 def last_errors(stderr: bytes, printable: Callable[[str], str]) -> str:

@@ -24,9 +24,8 @@ from evaltrace._text import utc_now
 from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
 from evaltrace._verify._receipt import commit, readable, real_destinations
 from evaltrace._verify._receiver import Payload, Receiver
-from evaltrace._verify._scan import SecretSearch
 from evaltrace._verify._watch import Watch
-from evaltrace._verify._watched import Watched, matches
+from evaltrace._verify._watched import ALWAYS_UNCHECKED, Watched, matches
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter, marker
 from evaltrace.sdk import ENDPOINT_VARIABLE, FOLDER_VARIABLE
@@ -34,6 +33,8 @@ from evaltrace.sdk import ENDPOINT_VARIABLE, FOLDER_VARIABLE
 SCHEMA = 1
 _GRACE_SECONDS = 10
 _RECEIVER = "what arrived"
+# These name files, hosts and spans, and a name may hold a designated value.
+_QUOTING = ("reasons", "command", "hosts", "files_written", "not_checked", "findings")
 
 
 def _environment(receiver: Receiver, folder: str, grpc: bool) -> dict[str, str]:
@@ -76,7 +77,6 @@ class Verification:
     def __init__(self, contract: Contract) -> None:
         self._contract, self._filter = contract, Filter(contract.redaction)
         self._findings = SecretFindings()
-        self._bytes: Counter[str] = Counter()
         self._doubts: list[str] = []
         self.last_errors = b""  # The end of the app's stderr, raw.
 
@@ -92,14 +92,23 @@ class Verification:
             reports = [json.loads(path.read_bytes()) for path in sorted(Path(folder).glob("*.json"))]
             if not self._watch.finish():
                 self._doubts.append("a process of the command's is still running, so it was not watched to its end")
-            watched = Watched(self._watch, self._filter, self._findings)
-            records = self._search_payloads(receiver)
-            written = list(watched.files([Path(path).resolve() for path in (folder, *ignored)]))
-            self._search_all(watched, receiver, reports, files, written)
+            watched = Watched(self._watch, self._contract, self._filter, self._findings)
+            records = self._search_payloads(receiver, watched)
+            measured = [*(report["metrics"] for report in reports), *self._watch.names("metric")]
+            watched.search("metrics", ["\n".join(measured).encode(errors="replace")])
+            for name in "stdout", "stderr":
+                watched.search(name, self._watch.chunks(*self._watch.streams("output", name)))
+            written = watched.files(
+                files, [Path(path).resolve() for path in (folder, *ignored, self._contract.file) if path]
+            )
             ours = [url.partition("//")[2] for url in (receiver.url, receiver.grpc_url) if url]
             hosts = watched.hosts(ours)
-        if not (self._watch.names["process"] and all(report.get("watched") for report in reports)):
+        if not (self._watch.names("python") and all(report.get("watched") for report in reports)):
             self._doubts.append("its files and connections were not watched: run Python without -E, -I or -S")
+        for name, what in watched.unseen.items() if strict else ():
+            if not matches(name, allowed):
+                self._doubts.append(f"{what} cannot be seen: if you trust it, add --allow {name}")
+        unchecked = [*watched.unseen.values(), *watched.values_unchecked()]
         sent = {host: f"{', '.join(kinds)} went to {host}" for host, kinds in hosts.items() if kinds}
         refused = {host for host in sent if strict and not matches(host, allowed)}
         destinations = sorted({name for report in reports for name in report["destinations"]})
@@ -126,10 +135,12 @@ class Verification:
         faults += [f"{name} is not behind the filter" for name in unguarded]
         faults += [f"{sent[host]}, which is not allowed" for host in sorted(refused)]
         doubts = self._doubts + [f"not searched: {why}" for why in self._findings.unsearched]
-        return {
+        notes = [what for host, what in sent.items() if host not in refused]
+        notes += [f"not checked: {what}" for what in unchecked if not (faults or doubts)]
+        receipt = {
             "schema": SCHEMA,
             "verdict": "fail" if faults else "undecided" if doubts else "pass",
-            "reasons": faults + doubts + [what for host, what in sent.items() if host not in refused],
+            "reasons": faults + doubts + notes,
             "time": utc_now(),
             "evaltrace": version("evaltrace"),
             "feature": self._contract.feature,
@@ -138,7 +149,7 @@ class Verification:
             "policy": readable(self._contract.redaction),
             "disabled_detectors": list(self._contract.redaction.disable),
             "commit": commit(),
-            "command": list(map(watched.shown, self._without_secret_options(command))),
+            "command": self._without_secret_options(command),
             "exit_code": exit_code,
             "destinations": destinations,
             "real_destinations": real_destinations(destinations, ours),
@@ -146,29 +157,16 @@ class Verification:
             "hosts": [
                 {"host": host, "found": kinds, "allowed": matches(host, allowed)} for host, kinds in hosts.items()
             ],
-            "files_written": list(map(watched.shown, written)),
+            "files_written": written,
             "designated_values": watched.value_count,
-            "not_checked": [*watched.not_checked(), *(f"{path}, by request" for path in ignored)],
+            "not_checked": [*ALWAYS_UNCHECKED, *unchecked, *(f"{path}, by request" for path in ignored)],
             "unguarded": unguarded,
             "records": len(records),
-            "bytes": dict(sorted(self._bytes.items())),
+            "bytes": dict(sorted(watched.bytes.items())),
             "markers_in": markers,
             "findings": self._findings.as_json(),
         }
-
-    def _search_all(
-        self, watched: Watched, receiver: Receiver, reports: list[Any], files: Sequence[str], written: Sequence[str]
-    ) -> None:
-        measured = [*(report["metrics"] for report in reports), *sorted(self._watch.names["metric"])]
-        self._search("metrics", iter(metrics := ["\n".join(measured).encode(errors="replace")]))
-        watched.search("metrics", metrics)
-        watched.search(_RECEIVER, (payload.body for payload in receiver.payloads))
-        for name in "stdout", "stderr":
-            watched.search(name, self._watch.chunks("output", name))
-        named = [Path(path).resolve() for path in files]
-        others = [path for path in written if not any(map(Path(path).resolve().is_relative_to, named))]
-        for path in self._search_files([*files, *others]):
-            watched.search_file(path)
+        return receipt | {key: watched.shown(receipt[key]) for key in _QUOTING}
 
     def _without_secret_options(self, command: Sequence[str]) -> list[str]:
         """In `--password X` the key and its value are two items, which the filter sees apart."""
@@ -186,6 +184,7 @@ class Verification:
             )
         except OSError as error:
             raise InputError(f"cannot run it: {error.strerror}.", "Give the command after `--`.", command[0]) from None
+        self._watch.add("program", Path(command[0]).name)
         pipes = {"stdout": process.stdout, "stderr": process.stderr}
         readers = [threading.Thread(target=self._read, args=item, daemon=True) for item in pipes.items()]
         for reader in readers:
@@ -214,33 +213,19 @@ class Verification:
 
     def _read(self, name: str, pipe: IO[bytes]) -> None:
         tail: collections.deque[bytes] = collections.deque(maxlen=2)
-
-        def chunks() -> Iterator[bytes]:
+        with pipe:
             for chunk in iter(functools.partial(pipe.read, 1 << 16), b""):
                 tail.append(chunk)
                 self._watch.add("output", name, chunk)
-                yield chunk
-
-        with pipe:
-            self._search(name, chunks())
         if name == "stderr":
             self.last_errors = b"".join(tail)
 
-    def _search(self, source: str, chunks: Iterator[bytes]) -> None:
-        def counted() -> Iterator[bytes]:
-            for chunk in chunks:
-                self._bytes[source] += len(chunk)
-                yield chunk
-
-        self._bytes[source] += 0
-        self._findings.add(source, in_bytes(counted(), self._filter.scanner))
-
-    def _search_payloads(self, receiver: Receiver) -> list[Record]:
+    def _search_payloads(self, receiver: Receiver, watched: Watched) -> list[Record]:
         records: list[Record] = []
         if receiver.unread:
             self._findings.skip(f"{_RECEIVER}: {receiver.unread} requests that were too large or cut off")
         for payload in receiver.payloads:
-            self._bytes["otlp"] += len(payload.body)
+            watched.bytes["otlp"] += len(payload.body)
             try:
                 records += payload.records()
                 self._findings.add(_RECEIVER, self._in_metrics(payload))
@@ -252,6 +237,7 @@ class Verification:
             for payload in receiver.payloads:
                 hits = in_bytes([payload.body], self._filter.scanner)
                 self._findings.add(_RECEIVER, ((f"the bytes of {payload.path}", d) for _, d in hits if d == "literal"))
+        self._findings.add_values(_RECEIVER, watched.values.kinds_in(payload.body for payload in receiver.payloads))
         return records
 
     def _in_metrics(self, payload: Payload) -> Iterator[tuple[str, str]]:
@@ -263,14 +249,3 @@ class Verification:
             if "json" not in payload.content_type:
                 text = json_format.MessageToJson(ExportMetricsServiceRequest.FromString(text)).encode()
             yield from (("OTLP metrics", detector) for _, detector in in_bytes([text], self._filter.scanner))
-
-    def _search_files(self, files: Sequence[str]) -> list[str]:
-        search = SecretSearch(self._contract.redaction, self._findings, ignoring=self._contract.file)
-        for path in files:
-            try:
-                search.paths([path])
-            except InputError as error:
-                self._findings.skip(f"{error.file}: {error.cause.rstrip('.')}")
-        if files:
-            self._bytes["files"] = search.bytes
-        return search.searched

@@ -1,21 +1,42 @@
 """Searching what a watched command printed, wrote, measured and sent."""
 
 import fnmatch
-import functools
 import re
+import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from evaltrace._errors import InputError
+from evaltrace._text import plural
 from evaltrace._verify._findings import SecretFindings, in_bytes
-from evaltrace._verify._values import KnownValues, unpacked
-from evaltrace._verify._watch import Watch
-from evaltrace.redaction import Filter
+from evaltrace._verify._scan import SecretSearch
+from evaltrace._verify._values import MIN_LENGTH, KnownValues, Unpacker, is_searchable
+from evaltrace._verify._watch import Stream, Watch
+from evaltrace.contract import Contract
+from evaltrace.redaction import Filter, marker
 
 # A key that goes to its own service in its own header is being used, and not leaked.
 _LOGIN = re.compile(
-    rb"(?im)^(?:(?:proxy-)?authorization|(?:x-)?(?:goog-)?api-key|x-sentry-auth|x-amz-security-token):.*"
+    r"(?im)^(?:(?:proxy-)?authorization|(?:x-)?(?:goog-)?api-key|x-sentry-auth|x-amz-security-token):.*"
 )
-_SYSTEM = ("/dev/", "/proc/", "/sys/")
+# Between protobuf's lengths and ids, or in compressed data, a pattern can match by chance.
+_TEXT = re.compile("[^\0-\x08\x0e-\x1f\ufffd]{15,}")
+_HEADERS = re.compile(rb"HTTP/1\.[01]\r\n(?:[^\r\n]++\r\n)++")
+_UNREADABLE = {
+    "WebSocket messages": re.compile(rb"(?i)\nupgrade: *websocket"),
+    "compressed bodies": re.compile(
+        rb"(?is)\ncontent-encoding: *+(?!gzip|deflate|identity|aws-chunked|utf)"
+        rb"|\A(?=.*\ncontent-encoding: *(?:gzip|deflate)).*\ntransfer-encoding: *chunked"
+    ),
+}
+_HTTP2 = b"PRI * HTTP/2.0\r\n"
+_SYSTEM = ("/proc/", "/sys/")
+ALWAYS_UNCHECKED = (
+    "inputs and paths through the app that this run did not take",
+    "the app's answers to its own clients, and what native code writes or sends by itself",
+)
 
 
 def matches(host: str, patterns: Sequence[str]) -> bool:
@@ -25,52 +46,96 @@ def matches(host: str, patterns: Sequence[str]) -> bool:
 
 
 class Watched:
-    def __init__(self, watch: Watch, clean: Filter, findings: SecretFindings) -> None:
+    def __init__(self, watch: Watch, contract: Contract, clean: Filter, findings: SecretFindings) -> None:
         self._watch, self._scanner, self._findings = watch, clean.scanner, findings
-        designated = dict.fromkeys(watch.names["value"], "field")
-        self.value_count = len(KnownValues(designated))
-        self.values = KnownValues(designated | dict.fromkeys(clean.policy.literals, "literal"))
+        designated = {value.casefold(): value for value in watch.names("value")}.values()
+        self.value_count = sum(map(is_searchable, designated))
+        self._too_short, self._has_fields = len(designated) - self.value_count, bool(clean.policy.fields)
+        self.values = KnownValues(dict.fromkeys(designated, "field") | dict.fromkeys(clean.policy.literals, "literal"))
+        self._files = SecretSearch(clean.policy, findings, contract.file, self.values)
+        self.bytes: Counter[str] = Counter()
+        # What the command did that could not be seen, by the name that `--allow` takes for it.
+        self.unseen = {name: f"what the library {name} sends" for name in watch.names("library")}
+        for name in sorted({*watch.names("program")} - {*watch.names("python")} | {*watch.names("isolated")}):
+            self.unseen[name] = f"what the program {name} writes and sends"
 
-    def shown(self, text: str) -> str:
-        return "[REDACTED:field]" if self.values.kinds_in([text.encode(errors="replace")]) - {"literal"} else text
+    def shown(self, value: Any) -> Any:
+        """A part of the receipt, without the texts that hold a designated value."""
+        if isinstance(value, list):
+            return list(map(self.shown, value))
+        if isinstance(value, dict):
+            return {key: item if key in ("detector", "found") else self.shown(item) for key, item in value.items()}
+        holds_one = isinstance(value, str) and "field" in self.values.kinds_in([value.encode(errors="replace")])
+        return marker("field") if holds_one else value
 
     def search(self, source: str, chunks: Iterable[bytes]) -> None:
-        """Adds only the kinds that the filter's own search did not find there."""
-        known = {finding.detector for finding in self._findings.listed if finding.source == source}
-        kinds = sorted(self.values.kinds_in(chunks) - known)
-        self._findings.add(self.shown(source), (("a value that the run saw", kind) for kind in kinds))
+        def counted() -> Iterator[bytes]:
+            for chunk in chunks:
+                self.bytes[source] += len(chunk)
+                yield chunk
 
-    def search_file(self, path: str) -> None:
+        kinds = set[str]()
+        self._findings.add(source, in_bytes(self.values.watching(counted(), kinds), self._scanner))
+        self._findings.add_values(source, kinds)
+
+    def files(self, named: Sequence[str], ignoring: Sequence[Path]) -> list[str]:
+        """Searches the named files and all that were written. Returns the latter, each by its shortest name."""
+        for name in named:
+            self._search_path(name)
+        searched, written = {Path(path).resolve(): path for path in self._files.searched}, []
+        bypassed = set(self._watch.names("bypassed"))
+        for full in self._watch.names("file"):
+            path = Path(full)
+            if "__pycache__" in path.parts or any(map(path.is_relative_to, ignoring)) or full.startswith(_SYSTEM):
+                continue
+            name = searched.get(path) or str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+            streams = [*self._watch.streams("file", full), *self._watch.streams("saved", full)]
+            if path.is_file() and path not in searched:
+                self._search_path(name)
+            elif not (streams or path.exists()):
+                self._findings.skip(f"{name}: it was removed before it could be read")
+            self._search_versions(name, streams)
+            if full in bypassed:
+                self.unseen[name] = f"what was overwritten in {name}"
+            self._findings.add_values(name, self.values.kinds_in([path.name.encode(errors="replace")]))
+            written.append(name)
+        if named or written:
+            self.bytes["files"] = self._files.bytes
+        return written
+
+    def _search_path(self, path: str) -> None:
         try:
-            with Path(path).open("rb") as file:
-                self.search(path, iter(functools.partial(file.read, 4 << 20), b""))
-        except OSError:
-            self._findings.skip(f"{self.shown(path)}: it cannot be read")
+            self._files.paths([path])
+        except InputError as error:
+            self._findings.skip(f"{error.file}: {error.cause.rstrip('.')}")
 
-    def files(self, ignoring: Sequence[Path]) -> Iterator[str]:
-        """Those that were written and are still there, by the shortest name."""
-        for name in sorted(self._watch.names["file"]):
-            path = Path(name)
-            is_ours = "__pycache__" in path.parts or any(map(path.is_relative_to, ignoring))
-            if path.is_file() and not (is_ours or name.startswith(_SYSTEM)):
-                yield str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    def _search_versions(self, name: str, streams: list[Stream]) -> None:
+        """What the file held along the way."""
+        for stream in streams:
+            with tempfile.SpooledTemporaryFile(16 << 20) as version:
+                for chunk in self._watch.chunks(stream):
+                    version.write(chunk)
+                self._files.file(version, name)
 
     def hosts(self, ours: Sequence[str]) -> dict[str, list[str]]:
         """Each host that was sent anything, with the kinds of secret in it."""
         found = {}
-        for host in sorted(self._watch.names["sent"] - set(ours)):
-            kinds = self.values.kinds_in(self._watch.chunks("sent", host))
-            for data in (data for chunk in self._watch.chunks("sent", host) for data in unpacked(chunk)):
-                # Between protobuf's lengths and ids a pattern can match by chance.
-                if b"\0" not in data:
-                    kinds.update(detector for _, detector in in_bytes([_LOGIN.sub(b"", data)], self._scanner))
-            found[self.shown(host)] = sorted(kinds)
+        for host in (host for host in self._watch.names("sent") if host not in ours):
+            kinds, unread, unpacker = set[str](), set[str](), Unpacker()
+            chunks = self.values.watching(self._watch.chunks(*self._watch.streams("sent", host)), kinds)
+            for window in (window for chunk in chunks for window in unpacker.windows(chunk)):
+                text = _LOGIN.sub("", "\n".join(_TEXT.findall(window.decode(errors="replace"))))
+                kinds.update(detector for _, detector in in_bytes([text.encode()], self._scanner))
+                for headers in _HEADERS.findall(window):
+                    unread.update(what for what, sign in _UNREADABLE.items() if sign.search(headers))
+                unread.update(["HTTP/2 headers"] if _HTTP2 in window else ())
+            found[host] = sorted(kinds)
+            if unread:
+                self.unseen[host] = f"{' and '.join(sorted(unread))} sent to {host}"
         return found
 
-    def not_checked(self) -> Iterator[str]:
-        names = self._watch.names
-        yield "inputs and paths through the app that this run did not take"
-        yield "files that were removed before the command ended, and what native code writes or sends by itself"
-        yield from (f"what the library {name} sends" for name in sorted(names["library"]))
-        programs = (name for name in sorted(names["program"]) if not name.startswith("python"))
-        yield from (f"what {self.shown(name)} writes and sends, unless it is Python" for name in programs)
+    def values_unchecked(self) -> Iterator[str]:
+        if self._too_short:
+            yield f"{plural(self._too_short, 'designated value')} under {MIN_LENGTH} characters"
+        elif self._has_fields and not self.value_count:
+            yield "designated values, since the run saw none"

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from opentelemetry.sdk.trace import TracerProvider
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.metrics import MetricWrapperBase
 
 from evaltrace import _diagnostics
 from evaltrace._files import write_atomically
@@ -44,13 +45,18 @@ class VerifyReporter:
         """As each is recorded, so that it does not matter where, or whether, it is exported."""
         from opentelemetry.sdk.metrics._internal.metric_reader_storage import MetricReaderStorage
 
-        consume = MetricReaderStorage.consume_measurement
+        consume, labels = MetricReaderStorage.consume_measurement, MetricWrapperBase.labels
 
         def told(storage: Any, measurement: Any, *given: Any, **options: Any) -> None:
             self._tell("metric", f"{measurement.instrument.name} {dict(measurement.attributes or {})}")
             consume(storage, measurement, *given, **options)
 
+        def labelled(metric: Any, *values: Any, **named: Any) -> Any:
+            self._tell("metric", f"{metric._name} {dict(zip(metric._labelnames, values, strict=False)) | named}")
+            return labels(metric, *values, **named)
+
         MetricReaderStorage.consume_measurement = told  # type: ignore[method-assign,assignment]
+        MetricWrapperBase.labels = labelled  # type: ignore[method-assign,assignment]
 
     def see(self, records: Sequence[Record]) -> None:
         self._filter.records(records, memory := Memory(), self._seen)
@@ -70,7 +76,8 @@ class VerifyReporter:
                 for provider in _private.every_provider((kind,))
                 for name in _providers.unguarded_exporters(provider, signal)  # type: ignore[arg-type]
             ]
-            self._tell("metric", generate_latest().decode())
+            for registry in _private.every_provider((CollectorRegistry,)):
+                self._tell("metric", generate_latest(registry).decode())
             report = {
                 "watched": bool(self._watch),
                 "policy": engine.contract.redaction.hash,
