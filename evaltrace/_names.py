@@ -25,6 +25,7 @@ TRANSCRIPT_SCOPE: Final = "evaltrace.transcript"
 # On any span.
 CONTENT_MISSING: Final = "evaltrace.content_missing"  # True: content was cut or withheld, so it proves nothing.
 STREAMED: Final = "evaltrace.streamed"  # True: the result was gathered from a generator's chunks.
+MEMBERS: Final = "members"  # In place of True: the result is a tuple, some of whose members were gathered so.
 CHECKS: Final = "evaltrace.checks"  # ["<hash>=<result>"]: checks on content, made before redaction.
 REASONS: Final = "evaltrace.reasons"  # ["<hash>=<places of steps>|<reason>"]: for verdicts among the checks.
 RETRIEVED: Final = "evaltrace.retrieved"

@@ -12,6 +12,7 @@ from evaltrace._conversations import Change, Store
 from evaltrace._errors import InputError
 from evaltrace._pipeline import _probe, _values, _verdicts
 from evaltrace._pipeline._stages import Evaluation, Pipeline, sessions_of
+from evaltrace._pipeline._unwatched import unwatched
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract, bundle_with
 from evaltrace.exporters import Outbox
@@ -80,6 +81,7 @@ class Engine(Pipeline):
         self._sessions = LiveSessions(self.store, wait_seconds)
         self._subscribers: tuple[Subscriber, ...] = ()
         self._steps_here: set[str] = set()
+        self._is_about_calls = any(True for rule in contract.rubric.values() for _ in rule.selectors())
         self._probe_due = 0.0
 
     def subscribe(self, callback: Callable[..., object], *, with_spans: bool = False) -> Callable[[], None]:
@@ -103,6 +105,8 @@ class Engine(Pipeline):
         except Exception as error:
             self._failed("grading", error, runs=1)
             runs = []
+        if sight.local and self._is_about_calls and not (sight.tools or self._steps_here):
+            annotated, runs = unwatched(annotated, runs)
         if sight.gap:
             runs = [_with_gap(run, sight.gap) for run in runs]
         if not (sight.parent or sight.is_part or sight.counted):

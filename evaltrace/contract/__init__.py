@@ -4,7 +4,7 @@ from evaltrace.contract._conditions import ROLLBACK, Condition, conditions, meas
 from evaltrace.contract._contract import VERSION, Contract, ContractLike, bundle_with, load
 from evaltrace.contract._evaluation import OVERALL, Artifact, CalibrationBar, Criterion, Prompt, check_url
 from evaltrace.contract._evidence import Evidence, Source
-from evaltrace.contract._expressions import Unknown
+from evaltrace.contract._expressions import Expression, Unknown
 from evaltrace.contract._graph import END, START, STATUSES, TIERS, Graph, GraphEdge, Tier, edge_text
 from evaltrace.contract._measures import UNIT_OF, Measure, declared_measures, plain, rule_measure
 from evaltrace.contract._policies import USER, Guard, Limit, NoLoop, Origin

@@ -134,9 +134,10 @@ class Expression:
         self._masked = _LITERAL.sub(lambda found: "#" * len(found[0]), self.text)
         self._nesting = _nesting(self._masked)
         self._tree: dict[str, Any] = {}
-        for path in sorted((tuple(found.split(".")) for found in _PATH.findall(self._masked)), key=len, reverse=True):
-            if path[0] in variables:
-                functools.reduce(lambda tree, key: tree.setdefault(key, {}), path[:-1], self._tree)[path[-1]] = None
+        named = (tuple(found.split(".")) for found in _PATH.findall(self._masked))
+        self.paths = [path for path in dict.fromkeys(named) if path[0] in variables]
+        for path in sorted(self.paths, key=len, reverse=True):
+            functools.reduce(lambda tree, key: tree.setdefault(key, {}), path[:-1], self._tree)[path[-1]] = None
         self.reads = frozenset(self._tree)
 
     def __str__(self) -> str:

@@ -68,7 +68,10 @@ def result_check(pattern: Any) -> Check:
     return _pattern_check("result", "result", pattern, lambda text: matches(pattern, value_of(text)))
 
 
-def presence_check(path: str) -> Check:
+def presence_check(path: str, part: Part = "arguments") -> Check:
+    if part == "result":
+        there = {"result": {path: {"$exists": True}}}
+        return Check(check_key("has", path, part), part, lambda text: _word(matches(there, {"result": value_of(text)})))
     return Check(check_key("has", path), "arguments", lambda text: _word(has_argument(path, text)))
 
 

@@ -16,7 +16,7 @@ from evaltrace.redaction import compile_pattern
 
 _ABSENT: Any = object()
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")
-_EVERY_ITEM = re.compile(r"\[\*?\](?=\.)")  # As in items[].amount, which says no more than items.amount.
+EVERY_ITEM = re.compile(r"\[\*?\](?=\.)")  # As in items[].amount, which says no more than items.amount.
 _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 regex = functools.lru_cache(maxsize=512)(compile_pattern)
@@ -121,7 +121,7 @@ def _field(key: str, pattern: Any, value: Any) -> bool | None:
         return matches(pattern, _ABSENT)
     if key in value:
         return _within(pattern, value[key])
-    head, dot, rest = _EVERY_ITEM.sub("", key).partition(".")
+    head, dot, rest = EVERY_ITEM.sub("", key).partition(".")
     if dot and head in value:
         return _within({rest: pattern}, value[head])
     if dot and head == "*" and value:
@@ -180,7 +180,7 @@ def arguments_match(pattern: dict[str, Any], text: str) -> bool | None:
     # LangChain records a tool's only argument without its name.
     ((key, part),) = pattern.items()
     if isinstance(value, list) and "." in key:
-        return _within({_EVERY_ITEM.sub("", key).partition(".")[2]: part}, value)
+        return _within({EVERY_ITEM.sub("", key).partition(".")[2]: part}, value)
     return _within(part, value)
 
 

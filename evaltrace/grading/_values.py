@@ -6,6 +6,7 @@ from typing import Any
 
 from evaltrace._content import MALFORMED, MARKER, parse, value_of
 from evaltrace.grading._checks import BARE
+from evaltrace.grading._matching import EVERY_ITEM
 from evaltrace.run import Run, Step
 
 _MAX_CACHED = 1 << 15
@@ -53,8 +54,11 @@ def at_path(value: Any, path: str) -> Iterator[Any]:
     elif isinstance(value, str):  # Models send a nested object as JSON text, and many tools accept it.
         yield from at_path(inner, path) if isinstance(inner := parse(value), dict | list) else ()
     elif isinstance(value, dict):
-        head, _, rest = (path, "", "") if path in value else path.partition(".")
-        yield from at_path(value[head], rest) if head in value else (key for key in value if MARKER in key)
+        head, _, rest = (path, "", "") if path in value else EVERY_ITEM.sub("", path).partition(".")
+        if head == "*" and head not in value:
+            yield from at_path(list(value.values()), rest)
+        else:
+            yield from at_path(value[head], rest) if head in value else (key for key in value if MARKER in key)
 
 
 def leaves(value: Any, *, keys: bool = False) -> Iterator[str]:

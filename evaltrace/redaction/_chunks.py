@@ -105,10 +105,23 @@ def events_without_split_secrets(events: tuple[Event, ...], walk: ValuePass) -> 
 
 
 def result_without_split_secrets(attributes: Attributes, walk: ValuePass) -> Attributes:
+    search = _members_searched if attributes[_names.STREAMED] == _names.MEMBERS else _joined_and_searched
     for key in attributes.keys() & (_names.RESULT, _names.OUTPUT):
-        if type(text := attributes[key]) is str and (clean := _joined_and_searched(text, walk)) is not text:
+        if type(text := attributes[key]) is str and (clean := search(text, walk)) is not text:
             attributes = {**attributes, key: clean}
     return attributes
+
+
+def _members_searched(text: str, walk: ValuePass) -> str:
+    if not isinstance(members := _framed(text)[1], list | dict):
+        return _joined_and_searched(text, walk)
+    changed = False
+    for key, one in list(members.items() if isinstance(members, dict) else enumerate(members)):
+        if isinstance(one, list) and (items := _changed_items(one, walk)):
+            members[key], changed = [items.get(index, item) for index, item in enumerate(one)], True
+        elif isinstance(one, str) and (clean := _joined_and_searched(one, walk)) is not one:
+            members[key], changed = clean, True
+    return msgspec.json.encode(members).decode() if changed else text
 
 
 def _joined_and_searched(text: str, walk: ValuePass) -> str:

@@ -1,7 +1,7 @@
 """What a generator yields, gathered as its result."""
 
 import codecs
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -16,10 +16,8 @@ _FRAMES = ("data:", "event:", "id:", "{", "[", '"')
 class Stream:
     """Chunks of text or bytes are joined, and other items make a list. The filter reads across the chunks of either."""
 
-    def __init__(self, call: Call, parts: int = 1) -> None:
-        """`parts`: how many streams the call returned. It ends with the last."""
-        self.call, self._parts = call, parts
-        self._error: BaseException | None = None
+    def __init__(self, call: Call, among: "Members | None" = None) -> None:
+        self.call, self._among = call, among
         self._items: list[Any] = []
         self._size = 0
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -38,33 +36,19 @@ class Stream:
         if text is not None:
             self._items.append(text if type(item) is str else msgspec.Raw(text))
 
-    def finish(self, error: BaseException | None) -> None:
-        self._parts -= 1
-        if error is None or (isinstance(error, GeneratorExit) and self._error):
-            error = self._error
-        self._error = error if self._parts > 0 else None
-        if self._parts:
-            return
-        try:
-            self._record(whole=error is None)
-        except Exception as fault:
-            _diagnostics.fault("recording a stream", fault)
-        if error is None:
-            self.call.end()
-        else:
-            self.call.raised(error)
+    @property
+    def is_too_large(self) -> bool:
+        return self._size > MAX_BYTES
 
-    def _record(self, *, whole: bool) -> None:
-        call, items, key = self.call, self._items, self.call.spec.output_key
-        text = "".join(items) if all(type(item) is str for item in items) else None
-        if self._size > MAX_BYTES:
-            call.withhold(key)
-        elif whole:
-            call.attributes[_names.STREAMED] = True
-            call.record(key, items if text is None else text)
-        elif items:
-            # Only in plain text is it known where half a secret would be: at the very end.
-            call.record_cut(key, "" if text is None or text.startswith(_FRAMES) else text)
+    @property
+    def value(self) -> str | list[Any]:
+        return "".join(self._items) if all(type(item) is str for item in self._items) else self._items
+
+    def finish(self, error: BaseException | None) -> None:
+        if self._among:
+            self._among.finish(error)
+        else:
+            _end(self.call, [self], error, lambda: self.value, True)
 
     async def during(self, turn: Awaitable[Any]) -> Any:
         """Takes one turn of an asynchronous generator in the call's context."""
@@ -78,3 +62,48 @@ class Stream:
         self.call.suspend()
         self.add(item)
         return item
+
+
+class Members:
+    """A tuple that holds streams. The call ends with the last, and its result has what each yielded in its place."""
+
+    def __init__(self, call: Call, result: tuple[Any, ...], lazy: list[bool]) -> None:
+        self._call, self._left, self._names = call, sum(lazy), getattr(type(result), "_fields", None)
+        self._error: BaseException | None = None
+        self.streams = {place: Stream(call, self) for place, is_lazy in enumerate(lazy) if is_lazy}
+        # They are read at the end, since a stream may fill them, as with a list of sources.
+        self._others = [None if is_lazy else item for item, is_lazy in zip(result, lazy, strict=True)]
+
+    def _value(self) -> Any:
+        values = [self.streams[place].value if place in self.streams else one for place, one in enumerate(self._others)]
+        return dict(zip(self._names, values, strict=True)) if self._names else values
+
+    def finish(self, error: BaseException | None) -> None:
+        self._left -= 1
+        if error is not None and not (isinstance(error, GeneratorExit) and self._error):
+            self._error = error
+        if not self._left:
+            _end(self._call, list(self.streams.values()), self._error, self._value, _names.MEMBERS)
+            self.streams, self._others, self._error = {}, [], None  # A cycle would keep the content.
+
+
+def _end(
+    call: Call, streams: list[Stream], error: BaseException | None, value: Callable[[], Any], form: object
+) -> None:
+    key = call.spec.output_key
+    try:
+        if any(stream.is_too_large for stream in streams):
+            call.withhold(key)
+        elif error is None:
+            call.attributes[_names.STREAMED] = form
+            call.record(key, value())
+        elif begun := [stream.value for stream in streams if not stream.is_empty]:
+            # Only in plain text is it known where half a secret would be: at the very end.
+            text = begun[0] if len(begun) == 1 else None
+            call.record_cut(key, text if isinstance(text, str) and not text.startswith(_FRAMES) else "")
+    except Exception as fault:
+        _diagnostics.fault("recording a stream", fault)
+    if error is None:
+        call.end()
+    else:
+        call.raised(error)

@@ -116,6 +116,7 @@ def _returned(call: "Call", result: Any) -> Any:
 def _with_streams(call: "Call", result: Any) -> Any:
     """What to hand on in place of a result whose work is still to be done. None for any other."""
     from evaltrace.sdk._held import is_stream
+    from evaltrace.sdk._stream import Members
 
     kind: Any = type(result)
     if is_stream(kind):
@@ -123,8 +124,8 @@ def _with_streams(call: "Call", result: Any) -> Any:
     if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
         lazy = [is_stream(type(item)) for item in result]
         if any(lazy):
-            stream = _stream_of(call, sum(lazy))
-            items = [_followed(stream, item) if is_lazy else item for item, is_lazy in zip(result, lazy, strict=True)]
+            streams = Members(call, result, lazy).streams
+            items = [_followed(streams[place], item) if lazy[place] else item for place, item in enumerate(result)]
             return getattr(kind, "_make", tuple)(items)
     # Starlette's StreamingResponse, whose body runs only after the endpoint has returned.
     is_response = any(base.__module__.startswith("starlette.") for base in kind.__mro__)
@@ -174,10 +175,10 @@ def _start_stream(function: Function, spec: Spec, args: Args, kwargs: Kwargs) ->
         raise
 
 
-def _stream_of(call: "Call", parts: int = 1) -> "Stream":
+def _stream_of(call: "Call") -> "Stream":
     from evaltrace.sdk._stream import Stream  # Not above: decorating must stay cheap to import.
 
-    return Stream(call, parts)
+    return Stream(call)
 
 
 def _generator(start: Start) -> Function:

@@ -5,7 +5,8 @@ import pytest
 from grading_support import agent, contract_of, grade_file, ours, saved, tool, trace, verdict, write
 from support import cli
 
-from evaltrace.grading import check_key
+from evaltrace.contract import load
+from evaltrace.grading import NamedArguments, check_key
 
 BIG = {"$gt": 100}
 ORDER = {"items": [{"sku": "a", "amount": 5}, {"sku": "b", "amount": 500}]}
@@ -75,3 +76,41 @@ def test_grade_and_init_say_when_no_run_has_a_step(steps):
     notices = json.loads(cli("grade", file, "-c", "c.yaml", "--json").stdout)["notices"]
     said = [str(notices), cli("grade", file, "-c", "c.yaml").stdout, cli("init", file).stderr]
     assert ["No run has any step" in text for text in said] == [not steps] * 3
+
+
+NAMING = {
+    "where": "{never: {node: pay, where: 'has(args.ARG) && args.ARG > 900'}}",
+    "approval": "{approval: {node: pay, args: {ARG: {$gt: 900}}}}",
+    "allow": "{guard: {step: pay, allow: 'args.ARG < 900'}}",
+    "call": "{guard: {step: pay, needs: {seen: {node: look, where: 'result.n == call.args.ARG'}}}}",
+    "need": "{guard: {step: look, needs: {paid: pay}, allow: 'paid.args.ARG < 900'}}",
+    "origin": "{origin: {step: pay, args: ARG, from: look}}",
+    "sum": "{limit: {step: pay, sum: ARG, max: 900}}",
+    "schema": "{schema: {node: pay, args: {properties: {ARG: {maximum: 900}}}}}",
+    "key": "{idempotent: pay}\ngraph: {nodes: {pay: {idempotency_key: ARG}, look: {}}}",
+    "cited": "{evidence: true}\nevidence: {cited: {node: pay, path: ARG}}",
+}
+
+
+@pytest.mark.parametrize("place", NAMING)
+@pytest.mark.parametrize("name", ["amount", "amuont"])
+def test_every_place_that_names_an_argument_is_checked_with_or_without_content(place, name):
+    Path("c.yaml").write_text("feature: test\nrubric:\n  rule: " + NAMING[place].replace("ARG", name))
+    contract = load("c.yaml")
+    spans = trace(agent(tool("look", args={}, result={"n": 5}), tool("pay", args={"amount": 5}, result={"sent": 1})))
+    for recorded in (spans, saved(spans, contract, "none")):
+        (named := NamedArguments(contract)).add(grade_file(write(recorded), contract)[0].run)
+        expected = ["Rule rule names the argument `amuont`, but pay was called 1 time and never with it"]
+        assert [notice.partition(".")[0] for notice in named.unseen()] == expected * (name == "amuont")
+
+
+@pytest.mark.parametrize("name", ["amount", "amuont"])
+def test_init_checks_the_arguments_of_the_contract_that_it_is_given(name):
+    Path("c.yaml").write_text("feature: test\nrubric:\n  rule: " + NAMING["sum"].replace("ARG", name))
+    done = cli("init", write(trace(agent(tool("pay", args={"amount": 5})))), "-c", "c.yaml")
+    assert (done.returncode, "pay: {}" in done.stdout, "`amuont`" in done.stderr) == (0, True, name == "amuont")
+
+
+@pytest.mark.parametrize("path", ["items.amount", "items[].amount", "items[*].amount", "*.amount"])
+def test_a_sum_takes_the_paths_that_a_selector_does(path):
+    assert verdict({"limit": {"step": "pay", "sum": path, "max": 100}}, tool("pay", args=ORDER)) == "fail"

@@ -88,20 +88,45 @@ def ending(app):
 
 
 @pytest.mark.parametrize("make", [chunks, async_chunks, Letters, AsyncLetters, lambda: map(look, "ab")])
-@pytest.mark.parametrize("pack", [lambda body: body, lambda body: (200, body), lambda body: Reply(200, body)])
-def test_it_is_one_run_that_its_consumer_is_not_part_of(app, make, pack):
+@pytest.mark.parametrize(
+    ("pack", "output"),
+    [
+        (lambda body: body, "ab"),
+        (lambda body: (200, body), '[200,"ab"]'),
+        (lambda body: Reply(200, body), '{"status":200,"body":"ab"}'),
+    ],
+)
+def test_it_is_one_run_that_its_consumer_is_not_part_of(app, make, pack, output):
     app.configure()
     result = agent_returning(lambda: pack(make()))
     assert isinstance(result, type(pack(make())))
     assert read(result[1] if isinstance(result, tuple) else result) == [("a", ""), ("b", "")]
-    assert ending(app) == (3, "ab", None, "verified")
+    assert ending(app) == (3, output, None, "verified")
+
+
+def test_a_secret_beside_the_stream_is_in_the_output(app):
+    def talk(notes):
+        yield "Sent."
+        notes.append("ada@example.com")
+
+    app.configure({"feature": "shop", "rubric": {"private": {"no_sensitive": True}}})
+    assert list(agent_returning(lambda: (talk(notes := []), notes))[0]) == ["Sent."]
+    assert [one.verdict for one in app.runs()] == ["fail"]
+
+
+@pytest.mark.parametrize("chunk", [lambda text: {"delta": text}, lambda text: f'data: {{"delta": "{text}"}}\n\n'])
+@pytest.mark.parametrize("pack", [lambda body: (200, body), lambda body: Reply(200, body)])
+def test_a_secret_that_a_stream_in_a_tuple_splits_does_not_leave(app, pack, chunk):
+    app.configure({"feature": "shop", "redaction": {"content": "redacted"}})
+    list(agent_returning(lambda: pack(map(chunk, ["Write to lovel", "ace@exam", "ple.com now"])))[1])
+    assert (b"Write to" in app.sent(), b"lovel" in app.sent(), b"ace@exam" in app.sent()) == (True, False, False)
 
 
 def test_two_streams_end_with_the_later(app):
     app.configure()
     first, second = agent_returning(lambda: (chunks(), Letters("c")))
     assert (list(first), app.runs(), list(second)) == (["a", "b"], [], ["c"])
-    assert ending(app) == (4, "abc", None, "verified")
+    assert ending(app) == (4, '["ab","c"]', None, "verified")
 
 
 def test_the_object_works_as_it_did(app):

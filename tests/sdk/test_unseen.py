@@ -1,7 +1,13 @@
 """What the SDK says when it cannot see."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
+from support import cli
 
 import evaltrace
 from evaltrace.grading import _sessions
@@ -37,3 +43,38 @@ def test_a_session_rule_that_cannot_see_its_conversation(app, hard, unseen, over
         talk("long")
     nameless, first, *_, last = ((one.rules["wide"].verdict, one.verdict) for one in app.runs())
     assert (nameless, first, last) == ((unseen, overall), ("pass", "pass"), (unseen, overall))
+
+
+PROGRAM = """
+import sys
+import evaltrace
+
+evaltrace.configure("contract.yaml")
+if sys.argv[1] != "no model":
+    import openai
+refund = (evaltrace.tool if sys.argv[1] == "decorated" else lambda plain: plain)(lambda: "sent")
+if sys.argv[1] == "traced earlier":
+    with evaltrace.capture(), evaltrace.guard("lookup", {}):
+        pass
+    evaltrace.flush()
+evaltrace.agent(lambda question: "Hello", name="shop")("Hi")
+assert evaltrace.flush()
+"""
+
+
+@pytest.mark.parametrize(
+    ("tools", "rule", "verdict"),
+    [
+        ("plain", {"never": "refund"}, "needs_review"),
+        ("plain", {"no_sensitive": True}, "pass"),
+        ("no model", {"never": "refund"}, "pass"),
+        ("decorated", {"never": "refund"}, "pass"),
+        ("traced earlier", {"never": "refund"}, "pass"),
+    ],
+)
+def test_an_agent_with_nothing_under_it_passes_a_rule_about_calls_only_where_tools_are_traced(tools, rule, verdict):
+    Path("contract.yaml").write_text(json.dumps({"feature": "shop", "rubric": {"rule": rule}}))
+    done = subprocess.run([sys.executable, "-c", PROGRAM, tools], check=True, timeout=60, capture_output=True)
+    assert (b"has no traced tool" in done.stderr) == (tools == "no model" or verdict != "pass")
+    runs = json.loads(cli("grade", ".evaltrace", "-c", "contract.yaml", "--json").stdout)["runs"]
+    assert runs[-1]["verdict"] == verdict
