@@ -30,6 +30,7 @@ CHECKS: Final = "evaltrace.checks"  # ["<hash>=<result>"]: checks on content, ma
 REASONS: Final = "evaltrace.reasons"  # ["<hash>=<places of steps>|<reason>"]: for verdicts among the checks.
 RETRIEVED: Final = "evaltrace.retrieved"
 CITED: Final = "evaltrace.cited"
+NODE: Final = "evaltrace.node"  # The node that its name stands for, where the filter might take that for prose.
 UNREAD: Final = "evaltrace.unread"  # True: it looks like a call, and is not understood.
 JOINED: Final = "evaltrace.joined"  # True: it and the spans under it are graded in another trace, which links to it.
 COST_USD: Final = "evaltrace.cost_usd"

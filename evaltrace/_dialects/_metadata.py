@@ -27,7 +27,8 @@ _FACTS = frozenset(
 )
 _MARKS = frozenset(merged("marks"))
 _METADATA = re.compile(
-    r"""(?:evaltrace|exception|error|otel|code|thread|server|network|rpc|jsonrpc|service|deployment|telemetry)\..*
+    r"""(?:evaltrace|code|thread|server|network|service|deployment|telemetry)\..*
+    |exception\.(?:type|escaped|message|stacktrace)|error\.(?:type|code)|(?:otel|rpc|jsonrpc)\.(?!.*(?:message|description)).*
     |http\.(?:request\.method|method|route|scheme)|url\.(?:scheme|template)|(?:end)?user\.id|session\.id|event\.name
     |db\.(?:system|operation|namespace|name|collection)(?:\.name|\.id)?
     |messaging\.(?:system|destination|operation|message\.type)(?:\.name|\.type)?

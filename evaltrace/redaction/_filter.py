@@ -10,6 +10,7 @@ from evaltrace._records import Record
 from evaltrace.redaction._hits import to_bytes
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._policy import Policy
+from evaltrace.redaction._quoting import Quoting
 from evaltrace.redaction._record_rules import RecordRules
 from evaltrace.redaction._values import ValuePass, unique
 from evaltrace.redaction._walker import RecordPass
@@ -29,7 +30,7 @@ class Filter:
     def __init__(self, policy: Policy | None = None) -> None:
         self.policy = policy or Policy()
         self._rules = RecordRules(self.policy)
-        self.scanner = self._rules.scanner
+        self.scanner, self._quoting = self._rules.scanner, Quoting(self._rules)
         self._literals = [to_bytes(literal) for literal in self.policy.literals]
 
     def _apply(
@@ -79,6 +80,10 @@ class Filter:
         self, records: Sequence[Record], memory: Memory | None = None, counts: Counter[str] | None = None
     ) -> list[Record]:
         """Filters the records of one run. `memory` carries its designated values from one call to the next."""
+        if self.policy.content == "none" or self.policy.content_sample < 1:
+            records = self._quoting.withheld(records, removed := list[object]())
+            if removed:
+                self.learn(removed, memory := Memory() if memory is None else memory)
         return self._apply(RecordPass, lambda walk: [walk.record(record) for record in records], memory, counts)
 
     def without_content(self, records: Sequence[Record]) -> list[Record]:

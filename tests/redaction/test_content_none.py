@@ -5,8 +5,10 @@ import json
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
 from support import shared
 
+import evaltrace
 from evaltrace._judge import ConversationIndex
 from evaltrace._records import Event, Log, Scope, Span
 from evaltrace._review._queue import _items
@@ -62,12 +64,70 @@ def test_a_frameworks_log_lines_are_content():
     assert [log.body for log in Filter(Policy(content="none")).records(logs)] == [None, "teapot"]
 
 
+def test_an_error_keeps_its_type_and_frames_and_not_the_arguments_that_it_quotes(app):
+    app.configure({"redaction": {"content": "none"}})
+
+    @evaltrace.tool
+    def find(item):
+        raise LookupError(f'no {item}\nTraceback (most recent call last):\n  File "{item}", line 1, in it\n')
+
+    run = evaltrace.agent(lambda item: find(item), name="shop")
+    tracer = trace.get_tracer("app")
+    with pytest.raises(LookupError), tracer.start_as_current_span("request"):
+        try:
+            run("tea" + "pot")
+        finally:
+            app.sent()
+    with pytest.raises(OSError, match="full"), tracer.start_as_current_span("backup"):
+        raise OSError("the disk is full")
+    assert b"teapot" not in app.sent()
+    assert app.span("find").status_message == app.span("request").status_message == "LookupError: [REDACTED:content]"
+    assert ", in find\n" in app.span("find").events[0].attributes["exception.stacktrace"]
+    assert app.span("backup").status_message == "OSError: the disk is full"
+
+
+def test_keep_keys_brings_back_what_an_error_says():
+    said = {"exception.message": "no teapot", "error.message": "no teapot", "otel.status_description": "no teapot"}
+    span = Span("1" * 32, "2" * 16, "", "work", 1, 2, said, 2, "no teapot", scope=Scope("autogen-core"))
+    assert "teapot" not in repr(Filter().records([span, Log(attributes=said, scope=span.scope)]))
+    assert Filter(Policy(keep_keys=["exception.*"])).records([span])[0].status_message == "no teapot"
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "expected"),
+    [
+        ("Mend my teapot.task", {}, "[REDACTED:content]"),
+        ("execute_task tell me where my teapot is", {}, "execute_task [REDACTED:content]"),
+        ("my teapot", {"input.value": "my teapot broke"}, "[REDACTED:content]"),
+        ("resources/read file:///ada/teapot.txt", {}, "[REDACTED:content]"),
+        ("handoff to billing", {}, "handoff to billing"),
+        ("execute_tool Search the web for a product", {}, "execute_tool Search the web for a product"),
+        ("look up", {"metadata": '{"langgraph_node": "look up"}'}, "look up"),
+    ],
+)
+def test_a_name_made_of_the_users_words_is_withheld(name, attributes, expected):
+    span = Span("1" * 32, "2" * 16, "", name, 1, 2, attributes, events=(Event("got a teapot"),), scope=Scope("crewai"))
+    (clean,) = Filter().records([span])
+    assert (clean.name, clean.events[0].name) == (expected, "[REDACTED:content]")
+    assert Filter().records([clean]) == [clean]
+
+
+def test_a_nodes_name_is_kept_however_long():
+    name, scope = "ask a manager to sign it off", Scope("crewai")
+    contract = load({"feature": "shop", "graph": {"nodes": [name]}})
+    root = Span("1" * 32, "2" * 16, "", "invoke_agent shop", 1, 9, {"gen_ai.operation.name": "invoke_agent"})
+    step = Span("1" * 32, "3" * 16, "2" * 16, name, 2, 3, scope=scope)
+    Path("copy.jsonl").write_bytes(b"".join(Copier(contract).lines([[root, step]])))
+    assert [step.name for run in read_runs(["copy.jsonl"], contract) for step in run.steps] == [name]
+
+
 def test_no_recorded_stack_shows_the_users_words():
     files = [file for file in shared("data/stacks").glob("*.gz") if b"teapot" in gzip.decompress(file.read_bytes())]
     assert len(files) > 5
     for file in files:
         copy = b"".join(Copier(load({"feature": "shop"})).lines(read_records(file)))
         assert b"teapot" not in copy.lower(), file.name
+        assert b"policy store" not in copy, file.name  # What the failing tool's error said.
 
 
 @pytest.mark.parametrize("content", ["none", "redacted"])

@@ -78,7 +78,7 @@ def test_a_designated_field_goes_from_the_argument_and_the_error(app, name, cont
     def ship(parcel):
         raise LookupError(f"unknown street {STREET}")
 
-    app.configure({"redaction": {"content": content, "fields": ["address"]}})
+    app.configure({"redaction": {"content": content, "fields": ["address"], "keep_keys": ["exception.*"]}})
     with pytest.raises(LookupError):
         ship(VALUES[name]())
     assert app.span("ship").status_message == "LookupError: unknown street [REDACTED:field]"

@@ -203,7 +203,7 @@ def test_a_designated_value_is_removed_across_the_run_and_the_request_above_it(a
         assert b"POST" in app.sent()  # Exported while the call that names the value is still open.
         raise LookupError(f"unknown street {address}")
 
-    app.configure({"redaction": {"fields": ["address"]}})
+    app.configure({"redaction": {"fields": ["address"], "keep_keys": ["exception.*"]}})
     tracer = trace.get_tracer("http")
     with pytest.raises(LookupError), tracer.start_as_current_span("request"):
         evaltrace.agent(lambda: ship("12 Elm Street"), name="bot")()

@@ -59,6 +59,9 @@ def annotate(span: Span, contract: Contract) -> Attributes:
         }
     elif role == "approval" and (approved := approved_digest(span.attributes)):
         added = {names.DIGEST: approved}
+    if role != "tool" and (" " in span.name or not span.name.isascii()) and (nodes := plan_for(contract).nodes):
+        node = span.name if span.name in nodes else _dialects.name_of(span)
+        added |= {names.NODE: node} if node in nodes and (" " in node or not node.isascii()) else {}
     if (role == "model" or role == "agent") and _dialects.usage(span)[2] is None:
         # The model's name may be redacted, and a later reader may have other prices.
         cost = _dialects.estimated_cost(span, summed=role == "agent")
