@@ -123,9 +123,9 @@ def measure(name: str, find: Find, wanted: dict[tuple[str, str], list[str]], oth
         kind for kind, values in others.items() for i, value in enumerate(values) if find(HARMLESS[i % 4].format(value))
     )
     seconds = time.process_time() - started
-    print(f"  recall, the mean of five types: {sum(sum(c) / len(c) for c in by_type.values()) / 5:.1%} (target: 88%)")
+    print(f"  recall, the mean of five types: {sum(sum(c) / len(c) for c in by_type.values()) / 5:.1%}")
     total = sum(map(len, others.values()))
-    print(f"  false hits in 1,000 of {total} harmless ids: {1000 * false.total() / total:.1f} (target: at most 10)")
+    print(f"  false hits in 1,000 of {total} harmless ids: {1000 * false.total() / total:.1f}")
     print(f"  of {EACH // 4} each: {dict(false.most_common())}")
     return seconds
 

@@ -21,6 +21,7 @@ _ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])|(\\++)"
 _ENTITY = re.compile(r"&#?\w{1,10};")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/_-]{8,}(?:(?<=[A-Za-z0-9+/]{60})\r?\n[A-Za-z0-9+/]+)*")
 _HEX = re.compile(rb"[0-9A-Fa-f]{8,}")
+_BINARY, _LONG_TOKEN = re.compile("[\0-\x08\ufffd]"), re.compile(r"[\w+/-]{40,}")
 _ACCENT, _NOT_A_LETTER = re.compile("[\u0300-\u036f]"), re.compile(r"[\W_]+")
 _DATES = (
     "{0:%d/%m/%Y}", "{0:%m/%d/%Y}", "{0.day}/{0.month}/{0.year}", "{0.month}/{0.day}/{0.year}", "{0:%B %d %Y}",
@@ -113,13 +114,19 @@ class KnownValues:
                     self._long[squeezed[:_MAX_LENGTH]] = kind
                 else:
                     self._short[f" {words} "] = kind
+        # Three letters turn up by chance in binary data, so a name such as Mia is looked for only in plain text.
+        spaced = ((_words(value).strip(), kind) for value, kind in values.items())
+        self._tiny = {words: kind for words, kind in spaced if len(words) == MIN_LENGTH - 1 and words.isalpha()}
         self._find_long, self._find_short = _any_of(self._long).findall, _any_of(self._short).findall
 
     def watching(self, chunks: Iterable[bytes], found: set[str]) -> Iterator[bytes]:
         """Passes the chunks on to another search, and adds the kinds that are in them to `found`."""
         unpacker = Unpacker()
         for chunk in chunks:
-            for window in unpacker.windows(chunk) if self._long or self._short else ():
+            for window in unpacker.windows(chunk) if self._long or self._short or self._tiny else ():
+                if self._tiny and not _BINARY.search(text := window.decode(errors="replace")):
+                    words = _words(_unescaped(_LONG_TOKEN.sub(" ", text))).split()
+                    found.update(self._tiny[word] for word in self._tiny.keys() & words)
                 for text in map(_words, _readings(window)):
                     found.update(map(self._long.__getitem__, self._find_long(text.replace(" ", ""))))
                     found.update(map(self._short.__getitem__, self._find_short(f" {text} ")))

@@ -136,6 +136,6 @@ class Watched:
 
     def values_unchecked(self) -> Iterator[str]:
         if self._too_short:
-            yield f"{plural(self._too_short, 'designated value')} under {MIN_LENGTH} characters"
+            yield f"{plural(self._too_short, 'designated value')} under {MIN_LENGTH} characters, which may be missed"
         elif self._has_fields and not self.value_count:
             yield "designated values, since the run saw none"

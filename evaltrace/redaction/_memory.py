@@ -11,7 +11,6 @@ from evaltrace.redaction._hits import Hit, OverLimit
 
 MAX_VALUES = 2000
 MAX_BYTES = 1 << 20
-MIN_LENGTH = 3
 _WHOLE_WORD_BELOW = 8  # "Main" must not take a bite out of "remaining".
 _MAX_WORK = 64  # Bytes compared for each byte given.
 
@@ -20,6 +19,10 @@ _MARKER = MARKER.lower().encode()
 _WORD_BEFORE = re.compile(rb"(?:[a-z0-9]|[\xc3-\xd6][\x80-\xbf])\Z")
 _WORD_AFTER = re.compile(rb"[a-z0-9]|[\xc3-\xd6]")
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe", "æ": "ae"})
+
+
+def _is_worth_keeping(spelling: bytes) -> bool:
+    return (len(spelling) > 2 or (len(spelling) == 2 and spelling.isalpha())) and not spelling.startswith(_MARKER)
 
 
 def _is_whole(data: bytes, start: int, end: int) -> bool:
@@ -83,7 +86,7 @@ class Memory:
     def add(self, value: bytes, detector: str) -> None:
         """Takes one value as it is, such as one that `values` gave."""
         spelling = _recall.folded(value).strip()
-        if len(spelling) < MIN_LENGTH or spelling in self._spellings or spelling.startswith(_MARKER) or self.over_limit:
+        if spelling in self._spellings or self.over_limit or not _is_worth_keeping(spelling):
             return
         value = value.strip().lower()
         text = value.decode(errors="surrogateescape").lower()
@@ -93,7 +96,7 @@ class Memory:
         if not text.isascii():
             others.append(text.translate(_UMLAUTS).encode(errors="surrogateescape"))
         for one in (spelling, *(_recall.folded(other).strip() for other in others)):
-            if len(one) >= MIN_LENGTH:
+            if _is_worth_keeping(one):
                 self._spellings.setdefault(one, detector)
                 self._watch(one[: _recall.NEEDLE_LENGTH], len(one))
         for date in _recall.readings(spelling):
@@ -141,4 +144,6 @@ class Memory:
                 elif (detector := self._spellings.get(text[start : start + length])) and _is_whole(
                     text, start, start + length
                 ):
-                    yield Hit(*view.origin(start, start + length), detector)
+                    first, last = view.origin(start, start + length)
+                    if length > 2 or _recall.is_meant(data[first:last], data[max(0, first - 8) : first]):
+                        yield Hit(first, last, detector)

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import random
+import re
 from collections import Counter
 
 import pytest
@@ -54,17 +56,38 @@ def test_what_is_remembered_of_messages_changes_no_result(chats, form, content, 
     assert quick == filtered()
 
 
-def designated(value):
+def designated(value, fields, under=False):
     if isinstance(value, dict):
-        yield from (item for key, item in value.items() if key in FIELDS and isinstance(item, str))
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from designated(item)
+        for key, item in value.items():
+            yield from designated(item, fields, under or key in fields)
+    elif isinstance(value, list):
+        for item in value:
+            yield from designated(item, fields, under)
+    elif under and isinstance(value, str):
+        yield value
 
 
-def test_no_designated_value_leaves_in_a_turn_after_a_tool_showed_it(app, chats):
-    app.configure({"redaction": {"content": "redacted", "fields": FIELDS}})
-    show, repeated = evaltrace.tool(lambda: result, name="show"), 0
-    for number, chat in enumerate(chats):
+def shown_in(text, value):
+    """As a word, in any case. A state such as IN or OH counts only as it is written."""
+    flags = 0 if len(value) == 2 and value.isupper() else re.IGNORECASE
+    return bool(re.search(rf"(?<![a-zA-Z0-9]){re.escape(value)}(?![a-zA-Z0-9])", text.replace("\\n", " "), flags))
+
+
+def sampled_chats(count):
+    found = []
+    for file in sorted(shared("data/public").glob("tau*/*.json.gz")):
+        runs = json.loads(gzip.decompress(file.read_bytes()))
+        found += (
+            [run["traj"][1:] for run in runs] if type(runs) is list else [r["messages"] for r in runs["simulations"]]
+        )
+    return random.Random(0).sample(found, min(count, len(found)))
+
+
+def test_no_designated_value_leaves_in_a_turn_after_a_tool_showed_it(app):
+    fields = [*FIELDS, "address", "date_of_birth", "full_name"]
+    app.configure({"redaction": {"content": "redacted", "fields": fields}})
+    show, repeated = evaltrace.tool(lambda: result, name="show"), set()
+    for number, chat in enumerate(sampled_chats(24)):
         said, known = [], set()
         starts = [place for place, message in enumerate(chat) if message["role"] == "user"]
         for start, end in zip(starts, [*starts[1:], None], strict=True):
@@ -73,13 +96,25 @@ def test_no_designated_value_leaves_in_a_turn_after_a_tool_showed_it(app, chats)
                 for message in chat[start:end]:
                     if message["role"] == "tool":
                         result = json.loads(message["content"]) if message["content"].startswith(("{", "[")) else None
-                        known.update(designated(show()))
+                        known.update(designated(show(), fields))
                     elif message["content"]:
                         said.append({"role": message["role"], "content": message["content"]})
                         given = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(said)}
                         trace.get_tracer("app").start_span("chat", attributes=given).end()
-            sent = " ".join(str(text) for span in app.spans() for text in span.attributes.values())
-            long_ones = [value for value in known if len(value) >= 8]
-            repeated += sum(value in json.dumps(said) for value in long_ones)
-            assert [value for value in long_ones if value.lower() in sent.lower()] == []
-    assert repeated > 10
+            content = ("gen_ai.input.messages", "gen_ai.tool.call.result")
+            sent = " ".join(span.attributes.get(key, "") for span in app.spans() for key in content)
+            assert [value for value in known if shown_in(sent, value)] == []
+            repeated.update(value for value in known if shown_in(json.dumps(said), value))
+    assert {2, 3, 5, 10} <= set(map(len, repeated))  # States, short names, zip codes and dates.
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Ms Li, or mia_li_3668, flies light", "Ms #, or mia_#_3668, flies light"),
+        ("He lives in Gary, IN. He is Mr. He.", "He lives in Gary, #. He is Mr. #."),
+    ],
+)
+def test_a_value_of_two_letters_goes_unless_it_is_the_everyday_word(text, expected):
+    clean = Filter(Policy(fields=["last_name", "state"])).value([{"last_name": ["Li", "He"], "state": "IN"}, text])
+    assert clean[1] == expected.replace("#", "[REDACTED:field]")

@@ -28,12 +28,17 @@ _EVERYDAY = frozenset(
     "landline email phone domestic international local public private basic bearer user admin customer guest "
     "house apartment front back door left right all any same high low medium manual automatic unchanged".split()
 )
+_TWO_LETTER_WORDS = frozenset(
+    b"am an as at be by do go he hi id if in is it me my no of oh ok on or so to up us we al da de du el en es et la "
+    b"le ll mi ms re se un ve".split()
+)
 _SORTING_KEY = re.compile(
     r"(?i)(?:type|kind|status|category|role|source|method|mode|usage|purpose|label|level|format|scope|verified|valid"
     r"|default|primary|preferred|currency|language|locale|tags?)\Z|\A(?:use|is_.*|has_.*)\Z"
 )
 _NAMING_KEY = re.compile(r"(?i)name|first|last|given|family|city|town|street|line|pass|secret")
 _WORDS = re.compile(rb"[A-Za-z _-]{1,24}")
+_SENTENCE_START = re.compile(rb"""(?:\A|(?<!M[rs])(?<!Mrs)(?<!Dr)[.!?"\n]|\\n)[ *-]*\Z""")
 
 _CONTAINER = re.compile(rb"(?:[A-Z]\w{0,60})?\(|[\[{]")
 _TOKEN = re.compile(
@@ -77,6 +82,13 @@ def _tells(key: str | None, leaf: bytes) -> bool:
     if word in _NO_VALUE:
         return False
     return key is None or not (_SORTING_KEY.search(key[-40:]) or (word in _EVERYDAY and not _NAMING_KEY.search(key)))
+
+
+def is_meant(written: bytes, before: bytes) -> bool:
+    """For a remembered value of two letters: "IN" is the state and "Mr He" the name, but "in" and "He said" are not."""
+    if written.lower() not in _TWO_LETTER_WORDS:
+        return True
+    return written.isupper() or (written.istitle() and not _SENTENCE_START.search(before))
 
 
 def leaves(value: Any) -> Iterator[bytes]:

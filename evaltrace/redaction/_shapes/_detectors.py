@@ -60,8 +60,9 @@ def _api_keys(data: bytes, start: int, end: int) -> Bounds:
 
 
 _GAP = r"[ \r\n\t.+_/-]{1,3}"
+_SHORT_CARD = r"(?:50[1-3]|589|630|67[56])\d{9}|(?:2131|1800)\d{11}\b"  # Maestro's, and JCB's older ones.
 # Not a fraction, nor a timestamp, which starts with 1 or 20.
-_PLAIN_CARD = r"(?:^\.?|[^\d.]|\D\.)(?:[3-6]\d{12}|(?:2[2-7]|81|97)\d{14})"
+_PLAIN_CARD = rf"(?:^\.?|[^\d.]|\D\.)(?:[3-6]\d{{12}}|(?:2[2-7]|81|97)\d{{14}}|{_SHORT_CARD})"
 _GROUPED_CARD = rf"\d{{4}}{_GAP}(?:\d{{4}}{_GAP}\d{{4}}{_GAP}\d|\d{{6}}{_GAP}\d{{4}})|\d{{8}}{_GAP}\d{{8}}"
 _SPELT_CARD = r"(?:\d[ -]){14,}\d"
 _LETTER = r"(?:[A-Za-z0-9]|[\xc3-\xd3][\x80-\xbf])"  # Latin, Greek and Cyrillic
@@ -84,7 +85,7 @@ _PLAIN_KEYS = r"A[KS]IA[A-Z0-9]{16}|(?:hf|npm|r8)_[A-Za-z0-9]{30,}|dapi[0-9a-f]{
 
 DETECTORS = (
     Detector(
-        "card", f"{_PLAIN_CARD}|{_GROUPED_CARD}", rf"\d*(?:\d{{13}}|{_GROUPED_CARD})\d*(?:{_GAP}\d+)*", _numbers.cards
+        "card", f"{_PLAIN_CARD}|{_GROUPED_CARD}", rf"\d*(?:\d{{12}}|{_GROUPED_CARD})\d*(?:{_GAP}\d+)*", _numbers.cards
     ),
     Detector("card", _SPELT_CARD, _SPELT_CARD, _numbers.spelt_cards),
     Detector(

@@ -21,6 +21,7 @@ _PRINTED = {
     (4, 4, 4, 4, 3),
     (6, 13),
 }
+_JCB = re.compile(rb"35\d{14,17}|(?:2131|1800)\d{11}")  # With the older ranges, which the library lacks.
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _CARD_WORD = re.compile(CARD_WORDS.encode(), re.IGNORECASE)
 _ANOTHER_NUMBER = re.compile(rb"(?i)(?:order|invoice|item|tracking|[_ ]id|_at|time|stamp)(?: number)?\W{0,4}\Z")
@@ -37,14 +38,16 @@ def _has_checksum(digits: bytes) -> bool:
 
 
 def _is_card(digits: bytes) -> bool:
-    if not (13 <= len(digits) <= 19 and digits[0] > ord("1") and _has_checksum(digits)):
+    if not (12 <= len(digits) <= 19 and _has_checksum(digits)):
         return False
+    if (is_jcb := bool(_JCB.fullmatch(digits))) or digits[0] <= ord("1"):
+        return is_jcb
     from pydantic_extra_types.payment import PaymentCardBrand, PaymentCardNumber
 
     try:
         return PaymentCardNumber.validate_brand(digits.decode()) != PaymentCardBrand.other
-    except ValueError:  # Not a length that the library lists. UnionPay and JCB also issue those between 16 and 19.
-        return len(digits) in (17, 18) and digits.startswith((b"62", b"35"))
+    except ValueError:  # Not a length that the library lists. UnionPay also issues those between 16 and 19.
+        return len(digits) in (17, 18) and digits.startswith(b"62")
 
 
 def named_cards(data: bytes, start: int, end: int) -> Bounds:
@@ -102,6 +105,8 @@ def cards(data: bytes, start: int, end: int) -> Bounds:
 
 
 _LOWER_HEX = re.compile(r"\d*[a-f][0-9a-f]*")
+_ACCOUNT = re.compile(rb"account|transfer|bank|konto|compte|cuenta|cont[oa]\b|rekening")
+_UNLISTED_IBAN = re.compile(r"[A-Z]{2}\d\d(?:[A-Z]{2}\d{22}|\d{20,24})")
 _IBAN_GROUP = re.compile(rb"[ +-]?([A-Za-z0-9]{1,35})")
 _AS_NUMBERS = {ord(letter): str(int(letter, 36)) for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"}
 
@@ -116,21 +121,23 @@ def _iban_length(country: str) -> int | None:
 
 def ibans(data: bytes, start: int, _end: int) -> Bounds:
     compact, end, found = "", start, 0
-    named = b"iban" in data[max(0, start - 24) : start].lower()
+    before = data[max(0, start - 24) : start].lower()
+    named, is_account = b"iban" in before, bool(_ACCOUNT.search(before))
     while (group := _IBAN_GROUP.match(data, end)) and len(compact := compact + group[1].decode()) <= 34:
         end = group.end()
         if len(compact) < 15 or int((compact[4:] + compact[:4]).upper().translate(_AS_NUMBERS)) % 97 != 1:
             continue
-        # Some countries issue IBANs that the registry does not list, so one that is called an IBAN needs no entry.
+        # Iran and much of Africa issue IBANs that the registry does not list.
         length = _iban_length(compact[:2].upper())
-        if length != len(compact) and not named:
+        is_unlisted = (is_account and compact.isupper()) or (length is None and _UNLISTED_IBAN.fullmatch(compact))
+        if length != len(compact) and not (named or is_unlisted):
             continue
         if (length or 0) > len(compact) and _IBAN_GROUP.match(data, end):
             found = found or end  # The checksum may be chance, with more of the IBAN to come.
             continue
         # One random id in 97 has the checksum, so it must also look as an IBAN does.
-        before = data[start - 1 : start]
-        glued = before.isalnum() and not (before.islower() and compact.isupper()) and not named
+        previous = data[start - 1 : start]
+        glued = previous.isalnum() and not (previous.islower() and compact.isupper()) and not named
         is_id = glued or _LOWER_HEX.fullmatch(compact, 2) or _in_hex_id(data, start, end)
         if not is_id and (compact.isupper() or compact.islower() or named):
             found = end
