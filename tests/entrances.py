@@ -114,17 +114,18 @@ def through_serve(traces, contract="contract.yaml"):
         return receiver.records()
 
 
-def through_replicas(traces, store, seed, contract="contract.yaml"):
+def through_replicas(traces, store, seed, runs, contract="contract.yaml", flags=(), batch=100):
     """What three servers forward, when each span goes to any of them, in any order."""
     chance, spans = random.Random(seed), [span for trace in traces for span in trace]
     with Receiver() as receiver, contextlib.ExitStack() as stack:
-        flags, text = ("--forward", receiver.url, "--store", store, "--settle-seconds", "1"), Path(contract).read_text()
+        flags = ("--forward", receiver.url, "--store", store, "--settle-seconds", "1", *flags)
+        text = Path(contract).read_text()
         servers = [stack.enter_context(serving(*flags, contract=text)) for _ in range(3)]
         chance.shuffle(spans)
-        for start in range(0, len(spans), 100):
-            assert chance.choice(servers).post(spans[start : start + 100]).status_code == 200
-        eventually(lambda: len(receiver.records()) >= len(spans))
-        runs = sum(server.count("runs_total") for server in servers)
+        for start in range(0, len(spans), batch):
+            assert chance.choice(servers).post(spans[start : start + batch]).status_code == 200
+        eventually(lambda: len(receiver.records()) >= len(spans) and len(on_roots(receiver.records())) >= runs)
+        counted = sum(server.count("runs_total") for server in servers)
         for server in servers:
             server.stop()
-        return receiver.records(), runs
+        return receiver.records(), counted

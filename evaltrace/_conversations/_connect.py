@@ -59,3 +59,9 @@ class Address:
             sentinels = redis.Sentinel(self._hosts, sentinel_kwargs=own | {"password": self._sentinel_password})
             return sentinels.master_for(self._primary, **options)
         return redis.Redis(*self._hosts[0], **options)
+
+    def evicted_keys(self, client: Any) -> dict[str, int]:
+        """By node, since it started."""
+        nodes = client.get_primaries() if self._is_cluster else ()
+        stats = {node.name: client.info("stats", target_nodes=node) for node in nodes} or {"": client.info("stats")}
+        return {name: int(one.get("evicted_keys", 0)) for name, one in stats.items()}

@@ -18,10 +18,12 @@ Kind = Literal[
     "runs",  # One run's conversation, slices, variant and stage, for its feedback.
     "firsts",  # Feedback that has been counted.
     "parts",  # What one host saw of a trace that others saw more of.
+    "pieces",  # A trace that is one of several in its run, as in a bare tool loop.
+    "links",  # The pieces that share a call, a session or a team.
     "counts",  # What a pod had counted since its last scrape, when it stopped.
 ]
 NOTES_LOSSES = ("turns", "calls", "values")  # Of these, a forgotten entry must not be taken for a new one.
-QUEUED = ("conversations", "parts", "counts")  # These can be taken once they are idle.
+QUEUED = ("conversations", "parts", "pieces", "counts")  # These can be taken once they are idle.
 LOST = "lost"  # The field of an entry that may have had more before.
 
 Facts = Mapping[str, Any]

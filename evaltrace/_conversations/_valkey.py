@@ -4,6 +4,7 @@ import functools
 import hmac
 import os
 import secrets
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -22,9 +23,11 @@ RETRY_SECONDS = 1
 _SHARDS = 16  # An entry and the queue that lists it must be on one node of a cluster.
 _MAX_TAKEN = 2000  # From one shard at a time.
 _META, _LONG_SECONDS = f"{PREFIX}meta", 30 * 86_400
+_COUNT_SECONDS = 600  # How long a pod checks that its last write to a shard is still there.
 _T = TypeVar("_T")
 
-# KEYS: the queue, then entries. ARGV[1]: for each entry, its seconds to live and then its fields and values.
+# KEYS: the queue or the writer's count, then entries.
+# ARGV[1]: for each entry, its seconds to live and then its fields and values.
 # The queue goes by the server's clock, since the pods' clocks differ.
 _WRITE = """
 local clock, longest = redis.call('TIME'), 0
@@ -37,6 +40,11 @@ for n, row in ipairs(cmsgpack.unpack(ARGV[1])) do
   longest = math.max(longest, row[1])
 end
 if ARGV[2] == 'queue' then redis.call('EXPIRE', KEYS[1], longest) end
+if ARGV[2] == 'count' then
+  local count = redis.call('INCR', KEYS[1])
+  redis.call('EXPIRE', KEYS[1], ARGV[3])
+  return count
+end
 """
 _TAKE = """
 local clock, taken = redis.call('TIME'), {}
@@ -95,6 +103,9 @@ class ValkeyStore:
 
     def after_fork(self) -> None:
         self._client: Any = None
+        self._writer, self._lock = secrets.token_hex(8), threading.Lock()
+        self._written: dict[str, tuple[int, float]] = {}  # By shard: how many writes it has confirmed, and when.
+        self._evicted: dict[str, int] = {}  # By node.
 
     def _key(self, kind: str, name: str) -> tuple[str, str]:
         """The entry's key, and that of its shard's queue."""
@@ -169,12 +180,12 @@ class ValkeyStore:
             [self._key(self._listed(change.kind, change.group), change.name) for change in changes],
             time.time() < self._doubt_until,
         )
-        writes: dict[tuple[str, bool], dict[str, list[Any]]] = {}
+        writes: dict[tuple[str, str], dict[str, list[Any]]] = {}
         for change, (key, queue) in zip(changes, keys, strict=True):
             if put := {**change.put, LOST: True} if in_doubt and change.kind in NOTES_LOSSES else change.put:
-                row = writes.setdefault((queue, change.kind in QUEUED), {}).setdefault(
-                    key, [int(change.keep_seconds) + 1]
-                )
+                mode = "queue" if change.kind in QUEUED else "count" if change.kind in NOTES_LOSSES else ""
+                first = f"{queue}:by:{self._writer}" if mode == "count" else queue
+                row = writes.setdefault((first, mode), {}).setdefault(key, [int(change.keep_seconds) + 1])
                 row += (
                     part for field, value in put.items() for part in (field.encode(), self._seal(key, field, value))
                 )
@@ -184,15 +195,25 @@ class ValkeyStore:
             for change, (key, _) in zip(changes, keys, strict=True):
                 if change.drop:
                     pipeline.hdel(key, *change.drop)
-            for (queue, is_queued), rows in writes.items():
-                packed, mode = _packed(list(rows.values())), "queue" if is_queued else ""
-                pipeline.execute_command("EVAL", _WRITE, len(rows) + 1, queue, *rows, packed, mode)
+            for (first, mode), rows in writes.items():
+                packed = _packed(list(rows.values()))
+                pipeline.execute_command("EVAL", _WRITE, len(rows) + 1, first, *rows, packed, mode, 2 * _COUNT_SECONDS)
             for key in wanted:
                 pipeline.hgetall(key)
 
-        found = self._run(
-            queue_up, lambda replies: dict(zip(wanted, replies[len(replies) - len(wanted) :], strict=True))
-        )
+        before = self._confirmed()
+        replies = self._run(queue_up, list)
+        reads_from = len(replies) - len(wanted)
+        found = dict(zip(wanted, replies[reads_from:], strict=True))
+        counts = {
+            key: count for (key, _), count in zip(writes, replies[reads_from - len(writes) :], strict=False) if count
+        }
+        if any(count <= before.get(key, 0) for key, count in counts.items()):
+            self._note_loss("has lost writes that it had confirmed")
+        with self._lock:
+            for key, count in counts.items():
+                latest = self._written[key][0] if key in before and key in self._written else 0
+                self._written[key] = max(count, latest), time.monotonic()
         if not in_doubt and time.time() < self._doubt_until:  # This very trip found that the store had lost its data.
             return self.apply(changes)
         opened = {key: self._open(key, sealed) for key, sealed in found.items()}
@@ -200,6 +221,32 @@ class ValkeyStore:
             _whole(change, opened[key], in_doubt) if change.read else {}
             for change, (key, _) in zip(changes, keys, strict=True)
         ]
+
+    def _confirmed(self) -> dict[str, int]:
+        since = time.monotonic() - _COUNT_SECONDS
+        with self._lock:
+            return {key: count for key, (count, at) in self._written.items() if at > since}
+
+    def _note_loss(self, what: str) -> None:
+        _diagnostics.warn(f"the store {what}, so session rules need review for a while")
+        self._run(lambda pipeline: pipeline.hset(_META, "lost:some", time.time()), list)
+        with self._lock:
+            self._written.clear()
+
+    def audit(self) -> None:
+        """Call about once a second. Notices keys that were evicted, and writes that a failover or a restart lost."""
+        before = self._confirmed()
+        counts = self._run(lambda pipeline: [pipeline.get(key) for key in before], list)
+        if any(int(count or 0) < confirmed for count, confirmed in zip(counts, before.values(), strict=True)):
+            self._note_loss("has lost writes that it had confirmed")
+        try:
+            evicted = self.address.evicted_keys(self._client)
+        except (redis.RedisError, redis.exceptions.RedisClusterException, OSError) as error:
+            _diagnostics.warn("the store does not say whether it evicts keys", error=type(error).__name__)
+            return
+        if any(count > self._evicted.get(node, count) for node, count in evicted.items()):
+            self._note_loss("has evicted keys")
+        self._evicted = evicted
 
     def take_idle(self, kind: Kind, group: str, idle_seconds: float) -> list[Facts]:
         def queue_up(pipeline: Any) -> None:

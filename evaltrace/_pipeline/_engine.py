@@ -94,11 +94,13 @@ class Engine(Pipeline):
 
         return unsubscribe
 
-    def prepare(self, records: Sequence[Record], sent: Sequence[Span], sight: Sight) -> Prepared:
+    def prepare(
+        self, records: Sequence[Record], sent: Sequence[Span], sight: Sight, *, is_annotated: bool = False
+    ) -> Prepared:
         """Takes one trace, or what this host has of it."""
         annotated = [
             self.with_slices(one) if type(one) is Span and one.name == _names.FEEDBACK else one
-            for one in self._prepared(records, sent)
+            for one in self._prepared(records, sent, is_annotated)
         ]
         try:
             runs = [self._labelled(run, sight.local) for run in self._runs([*sent, *annotated])]

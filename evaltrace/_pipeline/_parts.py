@@ -17,16 +17,17 @@ KEEP_SECONDS = 2 * 3600
 _REMOTENESS_KNOWN = 0x100
 
 
-def _row(span: Span) -> list[Any]:
+def as_row(span: Span, *, whole: bool = False) -> list[Any]:
+    """`whole`: spans that are exported will be made from it, so they need all of its resource."""
     events = [(event.name, event.time_ns, event.attributes) for event in span.events]
-    labels = {key: value for key, value in span.resource.attributes.items() if key.startswith("evaltrace.")}
+    labels = {key: value for key, value in span.resource.attributes.items() if whole or key.startswith("evaltrace.")}
     return [
         span.trace_id, span.span_id, span.parent_id, span.name, span.start_ns, span.end_ns, span.attributes,
         span.status, span.status_message, events, span.kind, span.flags, labels, span.scope.name,
     ]  # fmt: skip
 
 
-def _span(row: list[Any]) -> Span:
+def as_span(row: list[Any]) -> Span:
     *fields, events, kind, flags, labels, scope = row
     span = replace(Span(*fields), events=tuple(Event(*event) for event in events), kind=kind, flags=flags)
     return _dialects.decoded(replace(span, resource=Resource(labels), scope=Scope(scope)))
@@ -36,7 +37,7 @@ def _light(span: Span, logs: Sequence[Log], keeps_content: bool) -> Span:
     role = _dialects.role(span)
     if role == "model":
         return _dialects.condensed(span, [log for log in logs if log.span_id == span.span_id])
-    if role == "other":
+    if role == "other" and not _dialects.team(span):
         return replace(
             span, attributes={k: v for k, v in span.attributes.items() if k.startswith("evaltrace.")}, events=()
         )
@@ -76,7 +77,7 @@ class Parts:
             kept = [_outline(span) for span in spans if span.span_id in parents or span.kind != 1]
         else:
             kept = [_light(span, logs, self._keeps_content) for span in spans]
-        return self._change(spans[0].trace_id, {_PART + secrets.token_hex(6): list(map(_row, kept))})
+        return self._change(spans[0].trace_id, {_PART + secrets.token_hex(6): list(map(as_row, kept))})
 
     def taking(self, spans: Sequence[Span]) -> Change:
         return self._change(spans[0].trace_id, {_TAKEN + secrets.token_hex(6): [span.span_id for span in spans]})
@@ -84,22 +85,20 @@ class Parts:
     @staticmethod
     def read(facts: Facts) -> tuple[dict[str, Span], set[str]]:
         """The spans by id, and the ids of those that have been graded."""
-        spans = (_span(row) for field, rows in facts.items() if field.startswith(_PART) for row in rows)
+        spans = (as_span(row) for field, rows in facts.items() if field.startswith(_PART) for row in rows)
         taken = (msgspec.convert(ids, list[str]) for field, ids in facts.items() if field.startswith(_TAKEN))
         return {span.span_id: span for span in spans}, {one for ids in taken for one in ids}
 
-    def under(self, own: Sequence[Span], facts: Facts) -> list[Span]:
+    def under(self, own: Sequence[Span], others: dict[str, Span], taken: set[str]) -> list[Span]:
         """What other hosts saw below these spans."""
-        others, taken = self.read(facts)
         ids = {span.span_id for span in own}
         trace = Trace([*own, *(span for span in others.values() if span.span_id not in ids | taken)], self._nodes)
         return [
             span for top in trace.tops if top.span_id in ids for span in trace.under(top) if span.span_id not in ids
         ]
 
-    def owned(self, own: Sequence[Span], facts: Facts) -> list[Span]:
+    def owned(self, own: Sequence[Span], others: dict[str, Span], taken: set[str]) -> list[Span]:
         """The spans, from any host, of the runs that are this host's to grade: those whose root it has."""
-        others, taken = self.read(facts)
         ids = {span.span_id for span in own}
         trace = Trace([*own, *(span for span in others.values() if span.span_id not in ids)], self._nodes)
         trees = [tree.spans for tree in trace.trees() if not tree.stray]

@@ -16,11 +16,13 @@ from evaltrace._conversations import BatchingStore, Change, EmbeddedStore, Store
 from evaltrace._pipeline import _values
 from evaltrace._pipeline._engine import Engine, Prepared, Sight
 from evaltrace._pipeline._features import by_feature, check_distinct, strictest
+from evaltrace._pipeline._joins import Joins
 from evaltrace._pipeline._parts import KEEP_SECONDS, Parts
 from evaltrace._pipeline._stages import Evaluation, sessions_of
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
 from evaltrace.exporters import Destination, Outbox
+from evaltrace.ingest import Piece
 from evaltrace.monitors import Monitor
 from evaltrace.redaction import Filter, Memory
 
@@ -28,6 +30,7 @@ SHARED_WAIT_SECONDS = 1.0  # Another host writes what it has seen within this.
 ORPHAN_SECONDS = 300.0
 MAX_WAITING_BYTES = 32 << 20
 _MAX_WAITS = 10  # For a turn that is known to be missing.
+_AWAY = "the store was away, and other hosts may have seen more of it"
 
 Release = Callable[..., list[Record]]
 
@@ -41,6 +44,17 @@ class Job(Struct):
     sent: Sequence[Span] = ()
     sight: Sight = Sight()
     size: int = 0
+    is_annotated: bool = False
+
+
+def _as_joined(job: Job, pieces: Sequence[Piece]) -> Job:
+    """Marks the tops of pieces that are no runs by themselves."""
+    tops, mark = {piece.top.span_id for piece in pieces}, {_names.JOINED: True}
+
+    def marked(one: Any) -> Any:
+        return replace(one, attributes=mark | one.attributes) if one.span_id in tops and type(one) is Span else one
+
+    return replace(job, records=list(map(marked, job.records)), sent=list(map(marked, job.sent)))
 
 
 def _outbox(destinations: Sequence[Destination], spool: Any, in_use: "list[Router]") -> Outbox:
@@ -96,6 +110,7 @@ class Router:
         nodes = frozenset(name for contract in contracts for name in contract.graph.nodes)
         group = f"serve {sorted(self.engines)}" if is_server else "sdk"
         self._parts = Parts(group, nodes, keeps_content=reads_content) if store else None
+        self._joins = {one: Joins(self._batches, f"{group} {one}") for one in self.engines} if self._batches else {}
         self._order = itertools.count()
         self.after_fork(is_child=False)
 
@@ -119,7 +134,7 @@ class Router:
 
     def after_fork(self, *, is_child: bool = True) -> None:
         self._waiting: list[tuple[float, int, Job, list[Change], Callable[[], None]]] = []
-        self._bytes, self._orphans_due = 0, 0.0
+        self._bytes, self._orphans_due, self._joins_due = 0, 0.0, 0.0
         for part in (self._batches or self.store, self._nearby, self.monitor, self.outbox) if is_child else ():
             part.after_fork()
 
@@ -136,6 +151,7 @@ class Router:
         if not (self._parts and self._batches and spans) or (sight.local and not (sight.called_out or sight.parent)):
             return self._route(job)
         records = self.annotated(job.records)
+        job = replace(job, records=records, is_annotated=True)
         reads = [self._parts.reading(spans[0].trace_id)]
         if self.filter.policy.fields:  # The trace's other spans, here and elsewhere, must not repeat its values.
             self.filter.learn_records(records, job.memory)
@@ -152,11 +168,11 @@ class Router:
             ]
             self._batches.apply([self._parts.writing(part)])
             if self.shared.is_up:
-                return self._pass_on(replace(job, records=records))
+                return self._pass_on(job)
             return self._route(job)
         if not sight.local:
             self._batches.apply([self._parts.writing(records)])
-        return self._wait(job, reads, functools.partial(self._gather, replace(job, records=records), *reads))
+        return self._wait(job, reads, functools.partial(self._gather, job, *reads))
 
     def _gather(self, job: Job, reading: Change, values: Change | None = None) -> None:
         assert self._parts
@@ -167,23 +183,20 @@ class Router:
         try:
             facts = self._batches.apply([reading])[0] or {}
         except StoreAway:
-            return self._route(
-                replace(
-                    job, sight=replace(job.sight, gap="the store was away, and other hosts may have seen more of it")
-                )
-            )
+            return self._route(replace(job, sight=replace(job.sight, gap=_AWAY)))
+        stored, taken = self._parts.read(facts)
         if job.sight.local:
-            if others := self._parts.under(own, facts):
+            if others := self._parts.under(own, stored, taken):
                 self._batches.apply([self._parts.taking([*own, *others])])
             return self._route(replace(job, sent=[*job.sent, *others], sight=replace(job.sight, called_out=not others)))
-        for session in sessions_of(self._parts.read(facts)[0].values(), ()) if values else ():
+        for session in sessions_of(stored.values(), ()) if values else ():
             _values.recall(self._batches, session, job.memory)
-        graded = self._parts.owned(own, facts)
+        graded = self._parts.owned(own, stored, taken)
         ids, here = {span.span_id for span in graded}, {span.span_id for span in own}
         if graded:
             self._batches.apply([self._parts.taking(graded)])
         mine = [one for one in job.records if one.span_id in ids or getattr(one, "name", "") == _names.FEEDBACK]
-        self._route(replace(job, records=mine, sent=[span for span in graded if span.span_id not in here]))
+        self._route(replace(job, records=mine, sent=[span for span in graded if span.span_id not in here]), joins=True)
         routed = set(map(id, mine))
         return self._pass_on(replace(job, records=[one for one in job.records if id(one) not in routed]))
 
@@ -192,7 +205,8 @@ class Router:
         if job.records:
             job.done(Evaluation(job.records, []), functools.partial(self.default.release, by=self.common))
 
-    def _route(self, job: Job) -> None:
+    def _route(self, job: Job, *, joins: bool = False) -> None:
+        """`joins`: the other traces of its run may have reached other hosts."""
         for feature, (records, sent) in by_feature(job.records, job.sent).items() if job.records or job.sent else ():
             if feature is not None and feature not in self.engines:
                 _diagnostics.warn("runs of a feature that has no contract here are passed on ungraded", feature=feature)
@@ -202,14 +216,51 @@ class Router:
                         self.monitor.disown(span.trace_id, span.span_id)
                 self._pass_on(replace(job, records=records))
                 continue
-            engine = self.engine_for(feature)
-            prepared = engine.prepare(records, sent, job.sight)
-            release = functools.partial(engine.release, by=engine if feature else self.common)
-            finish = functools.partial(self._finish, job, engine, prepared, release)
-            if self.wait_seconds and (reads := engine.announce(prepared, job.memory)):
-                self._wait(job, reads, functools.partial(finish, reads, _MAX_WAITS))
+            if joins and (pieces := self.engine_for(feature).pieces(records, sent)):
+                self._share(replace(job, records=records, sent=sent), feature, pieces)
             else:
-                finish([], 0)
+                self._prepare(job, feature, records, sent)
+
+    def _prepare(self, job: Job, feature: str | None, records: list[Record], sent: Sequence[Span]) -> None:
+        engine = self.engine_for(feature)
+        prepared = engine.prepare(records, sent, job.sight, is_annotated=job.is_annotated)
+        release = functools.partial(engine.release, by=engine if feature else self.common)
+        finish = functools.partial(self._finish, job, engine, prepared, release)
+        if self.wait_seconds and (reads := engine.announce(prepared, job.memory)):
+            self._wait(job, reads, functools.partial(finish, reads, _MAX_WAITS))
+        else:
+            finish([], 0)
+
+    def _share(self, job: Job, feature: str | None, pieces: list[tuple[Piece, bool]]) -> None:
+        joins = self._joins[self.engine_for(feature).contract.feature]
+        undecided = [piece for piece, is_joined in pieces if joins.write(piece) or (piece.is_a_call and not is_joined)]
+        job = _as_joined(job, [piece for piece, is_joined in pieces if is_joined])
+        self._join_later(job, feature, undecided, _MAX_WAITS)
+
+    def _join_later(self, job: Job, feature: str | None, pieces: list[Piece], waits: int) -> None:
+        if pieces:
+            # Half of the wait is for the run's other pieces. Later turns wait for the run during the other half.
+            self._wait(job, [], functools.partial(self._join, job, feature, pieces, waits), self.wait_seconds / 2)
+        else:
+            self._prepare(job, feature, job.records, job.sent)
+
+    def _join(self, job: Job, feature: str | None, pieces: list[Piece], waits: int) -> None:
+        """A piece that is still undecided in the end stays in the store, and is taken from there once it is idle."""
+        joins, again = self._joins[self.engine_for(feature).contract.feature], []
+        for piece in pieces:
+            try:
+                if piece.is_a_call:
+                    job = job if joins.is_stray(piece) else _as_joined(job, [piece])
+                elif (made := joins.ended(piece, in_any_state=not waits)) is None:
+                    again.append(piece)
+                else:
+                    job = replace(job, records=[*job.records, *self.annotated(made)])
+            except StoreAway:
+                again.append(piece)
+        if self._hurried or not waits:
+            job = replace(job, sight=replace(job.sight, gap=_AWAY)) if any(one.is_a_call for one in again) else job
+            again = []
+        self._join_later(job, feature, again, waits - 1)
 
     def _finish(
         self, job: Job, engine: Engine, prepared: Prepared, release: Release, reads: list[Change], waits: int
@@ -219,8 +270,10 @@ class Router:
         else:
             job.done(engine.finish(prepared), release)
 
-    def _wait(self, job: Job, reads: list[Change], then: Callable[[], None]) -> None:
-        heapq.heappush(self._waiting, (time.monotonic() + self.wait_seconds, next(self._order), job, reads, then))
+    def _wait(self, job: Job, reads: list[Change], then: Callable[[], None], seconds: float = 0) -> None:
+        heapq.heappush(
+            self._waiting, (time.monotonic() + (seconds or self.wait_seconds), next(self._order), job, reads, then)
+        )
         self._bytes += job.size
 
     @property
@@ -258,8 +311,19 @@ class Router:
         """The runs that waited in vain for their next trace. Submit each like any other."""
         for engine in self.engines.values():
             yield from engine.overdue(everything=everything)
+        if self._is_server and not everything and time.monotonic() >= self._joins_due:
+            self._joins_due = time.monotonic() + min(self.orphan_seconds, 5)
+            with contextlib.suppress(StoreAway):
+                for spans, are_new in (one for j in self._joins.values() for one in j.overdue(self.orphan_seconds)):
+                    if spans and are_new:
+                        yield spans
+                    elif spans:
+                        self._count_only(spans, Sight())
 
     def tick(self, *, bypassed: bool = False) -> None:
+        if self.shared:
+            with contextlib.suppress(StoreAway):
+                self.shared.audit()
         if self._parts and time.monotonic() >= self._orphans_due:
             self._orphans_due = time.monotonic() + min(self.orphan_seconds, 5)
             with contextlib.suppress(StoreAway):
@@ -272,4 +336,7 @@ class Router:
         """Their root never came, or came and went. They have been exported, and are only graded and counted."""
         if left := [span for span in spans.values() if span.span_id not in taken and span.name]:
             sight = Sight(is_part=True) if taken or not self._is_server else Sight(gap="its root reached no host")
-            self._route(Job([], lambda evaluation, release: release(evaluation), Memory(), left, sight))
+            self._count_only(left, sight)
+
+    def _count_only(self, spans: list[Span], sight: Sight) -> None:
+        self._route(Job([], lambda evaluation, release: release(evaluation), Memory(), spans, sight))

@@ -15,7 +15,7 @@ from evaltrace._pipeline import _values
 from evaltrace._records import Record, Span
 from evaltrace.contract import Contract
 from evaltrace.grading import Grader
-from evaltrace.ingest import CallReader, annotate, annotate_run, assemble
+from evaltrace.ingest import CallReader, Piece, annotate, annotate_run, assemble
 from evaltrace.redaction import Filter, Memory
 from evaltrace.run import Graded, Run
 
@@ -106,7 +106,17 @@ class Pipeline:
         """The runs that waited in vain for their next trace. Evaluate each like any other."""
         return self._calls.chains.overdue(everything=everything)
 
-    def _prepared(self, records: Sequence[Record], sent: Sequence[Span] = ()) -> list[Record]:
+    def pieces(self, records: Sequence[Record], sent: Sequence[Span]) -> list[tuple[Piece, bool]]:
+        try:
+            return self._calls.pieces(records, sent)
+        except Exception as error:
+            self._failed("reading a model's messages", error)
+            return []
+
+    def _prepared(
+        self, records: Sequence[Record], sent: Sequence[Span] = (), is_annotated: bool = False
+    ) -> list[Record]:
+        given = records
         try:
             records = self._calls.read(records, sent)
         except Exception as error:
@@ -115,7 +125,10 @@ class Pipeline:
             records = [
                 replace(one, attributes=unread | one.attributes) if type(one) is Span else one for one in records
             ]
-        return self.annotated(records)
+        if not is_annotated:
+            return self.annotated(records)
+        unchanged = set(map(id, given))
+        return [one if id(one) in unchanged else self.annotated([one])[0] for one in records]
 
     def annotated(self, records: Iterable[Record]) -> list[Record]:
         """Records on each span what grading needs of its content, while that is still there."""

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from evaltrace.ingest._assembly._steps import step_of
     from evaltrace.ingest._assembly._trees import Trace, lost_parent
     from evaltrace.ingest._backends import Backend
+    from evaltrace.ingest._calls._chains import Chain, Piece, replayed
+    from evaltrace.ingest._calls._links import is_expected, links_of
     from evaltrace.ingest._calls._reading import CallReader
     from evaltrace.ingest._files import STDIN, Skipped, read_records, read_runs, runs_and_traces
     from evaltrace.ingest._formats._format import Copies
@@ -28,6 +30,8 @@ else:
             "_assembly._steps": "step_of",
             "_assembly._trees": "Trace lost_parent",
             "_backends": "Backend",
+            "_calls._chains": "Chain Piece replayed",
+            "_calls._links": "is_expected links_of",
             "_calls._reading": "CallReader",
             "_files": "STDIN Skipped read_records read_runs runs_and_traces",
             "_formats._format": "Copies",

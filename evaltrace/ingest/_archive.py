@@ -1,9 +1,11 @@
 """Inspect's `.eval` files, which are zip archives with a JSON document for each sample."""
 
+import copy
 import io
 import zipfile
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 from evaltrace._errors import InputError
 from evaltrace.ingest._formats._detect import KNOWN, pieces
@@ -11,20 +13,39 @@ from evaltrace.ingest._formats._format import Copies, Piece, Unknown
 from evaltrace.ingest._formats._json import documents
 
 _HEADERS = ("header.json", "_journal/start.json")
+_ZSTD = 93
 _CONVERT = "Convert it: inspect log convert FILE --to json --output-dir FOLDER"
 
 
-def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+def _unzstd(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    """Python's own zipfile unpacks it only from 3.14 on."""
+    import cramjam
+
+    packed = copy.copy(entry)
+    packed.compress_type, packed.file_size = zipfile.ZIP_STORED, entry.compress_size
+    del packed.CRC  # It is that of the unpacked bytes.
+    codecs: Any = cramjam
     try:
-        with archive.open(name) as member:
-            data = member.read(limit + 1)
-    except RuntimeError:  # Newer logs use zstd, which Python reads from 3.14 on.
+        codecs.zstd.decompress_into(archive.read(packed), data := bytearray(entry.file_size))
+    except codecs.DecompressionError:
+        raise zipfile.BadZipFile from None
+    if zlib.crc32(data) != entry.CRC:
+        raise zipfile.BadZipFile
+    return bytes(data)
+
+
+def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+    if (entry := archive.getinfo(name)).file_size > limit:
+        raise InputError(f"one sample is over the limit of {limit >> 20} MiB.", "Log it without images.")
+    try:
+        if entry.compress_type == _ZSTD:
+            return _unzstd(archive, entry)
+        with archive.open(entry) as member:
+            return member.read(limit)
+    except RuntimeError:
         raise InputError("this Inspect log is packed in a way that this Python cannot unpack.", _CONVERT) from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError):
         raise InputError("the zip data is cut off or damaged.", "Export or copy the file again.") from None
-    if len(data) > limit:
-        raise InputError(f"one sample is over the limit of {limit >> 20} MiB.", "Log it without images.")
-    return data
 
 
 def read_archive(data: bytes, copies: Copies, limit: int) -> Iterator[Piece]:

@@ -1,6 +1,7 @@
 """Both stores keep one contract; the shared one also hides what it holds, and says when it has lost it."""
 
 import contextlib
+import secrets
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -67,6 +68,35 @@ def test_after_a_loss_no_conversation_is_taken_for_a_new_one(valkey):
     assert later.apply([Change("turns", "new", {"1": 1}), Change("turns", "old")]) == [{"1": 1}, None]
 
 
+@pytest.mark.parametrize("lost", [True, False])
+@pytest.mark.parametrize("noticed_by", ["a look", "a write"])
+def test_writes_that_the_store_confirmed_and_then_lost_are_noticed(valkey, lost, noticed_by):
+    store, other = shared_store(valkey.url, 60), shared_store(valkey.url, 60)
+    store.apply([Change("turns", "a", {"1": 1})])
+    with valkey.client() as client:
+        client.save()
+        store.apply([Change("turns", "a", {"2": 2})])
+        if not lost:
+            client.save()
+    valkey.kill()
+    valkey.start()  # From its last snapshot, as a replica that was behind would take over.
+    eventually(lambda: answers(store, Change("firsts", "any")))
+    store.audit() if noticed_by == "a look" else store.apply([Change("turns", "a", {"2": 2})])
+    assert other.apply([Change("turns", "a", {"3": 3})]) == [None if lost else {"1": 1, "2": 2, "3": 3}]
+
+
+def test_after_an_eviction_no_conversation_is_taken_for_a_new_one(valkey):
+    shared_store(valkey.url, 60).apply([Change("turns", "old", {"1": 1}, keep_seconds=100)])
+    (store := shared_store(valkey.url, 60)).audit()
+    with valkey.client() as client:
+        client.config_set("maxmemory-policy", "volatile-ttl", "maxmemory", client.info()["used_memory"] + 500_000)
+        while client.keys("*turns*"):
+            client.set(secrets.token_hex(8), "x" * 10_000, ex=1000)
+        assert client.keys("*meta")
+    store.audit()
+    assert store.apply([Change("turns", "old", {"2": 2})]) == [None]
+
+
 def test_a_value_that_was_tampered_with_is_not_believed(valkey):
     store = shared_store(valkey.url, 60)
     store.apply([Change("turns", "a", {"x": 1})])
@@ -79,6 +109,10 @@ def works(url):
     store = shared_store(url, 60)
     changes = [Change("conversations", str(n), {"n": n}, group="g") for n in range(50)]
     assert store.apply(changes) == [{"n": n} for n in range(50)]
+    for _ in range(2):
+        assert store.apply([Change("turns", name := secrets.token_hex(4), {"n": name})]) == [{"n": name}]
+        store.audit()
+    assert set(store.address.evicted_keys(store.address.connect()).values()) == {0}
     assert store.add("totals", {"a": 2})["a"] >= 2
     return len(store.take_idle("conversations", "g", 0)) == 50
 

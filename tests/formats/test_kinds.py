@@ -1,8 +1,10 @@
 import csv
 import json
 import zipfile
+import zlib
 from pathlib import Path
 
+import cramjam
 import formats_support as made
 import pytest
 from formats_support import ASK, DONE, ITEMS, REPLY, SAID, SPANS, TRANSCRIPTS, USER, lines
@@ -186,6 +188,23 @@ def test_an_eval_archive():
     Path("runs/a.eval").write_bytes(packed)
     with pytest.raises(InputError, match="inspect log convert"):
         grade_file("runs", NO_PAY)
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_an_eval_archive_packed_with_zstd(damaged):
+    log, names = made.inspect(), ["header.json", "samples/4_epoch_2.json"]
+    with zipfile.ZipFile("a.eval", "w") as archive:
+        for name, value in zip(names, ({"eval": log["eval"]}, log["samples"][0]), strict=True):
+            text = json.dumps(value).encode()
+            frames = [bytes(cramjam.zstd.compress(half)) for half in (text[:9], text[9:])]
+            archive.writestr(name, b"".join(frames[: 1 if damaged else 2]))
+            entry = archive.getinfo(name)
+            entry.compress_type, entry.file_size, entry.CRC = 93, len(text), zlib.crc32(text)
+    if damaged:
+        with pytest.raises(InputError, match="cut off or damaged"):
+            grade_file("a.eval", NO_PAY)
+    else:
+        assert [one.run.id for one in grade_file("a.eval", NO_PAY)] == [run_of(log).id]
 
 
 def test_langfuse_observations_as_csv():

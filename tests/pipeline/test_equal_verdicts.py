@@ -172,11 +172,11 @@ def test_every_entrance_gives_the_same_verdicts(content, seed):
 
 def test_shuffled_spans_on_three_hosts_get_the_same_verdicts(valkey):
     set_up("redacted")
-    # A loop whose calls are traces of their own is joined only where they meet.
-    runs = [run for run in Traffic(3).conversations(80) if len(run) == 1]
+    runs = list(Traffic(3).conversations(80))
+    assert sum(len(run) > 1 for run in runs) > 10  # Loops whose calls are traces of their own.
     traces = [trace for run in runs for trace in run]
     expected = entrances.from_file(entrances.save(traces, "raw.jsonl"))
-    forwarded, counted = entrances.through_replicas(traces, valkey.url, seed=3)
+    forwarded, counted = entrances.through_replicas(traces, valkey.url, seed=3, runs=len(runs))
     assert by_rule(entrances.on_roots(forwarded)) == by_rule(expected)
     assert counted == len(runs)
     assert "Elm" not in repr(forwarded)

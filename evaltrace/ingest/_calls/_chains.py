@@ -4,7 +4,7 @@ The pieces leave as they come, marked as joined. When the run ends it gets a tra
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -40,12 +40,23 @@ class Piece(Struct):
     def session(self) -> str | None:
         return next(filter(None, map(_dialects.session, (self.top, *(span for span, *_ in self.models)))), None)
 
+    @property
+    def is_a_call(self) -> bool:
+        """A tool's span with no model or team around it."""
+        return bool(self.tools) and not self.models and not _dialects.team(self.top)
+
+    def loop(self) -> Loop:
+        loop = Loop()
+        for span, exchange, speaks in self.models:
+            loop.add(span, exchange, speaks=speaks)
+        return loop
+
 
 def _size(span: Span) -> int:
     return 1000 + sum(len(value) for value in span.attributes.values() if isinstance(value, str))
 
 
-class _Chain:
+class Chain:
     def __init__(self, first: Piece, team: str | None = None) -> None:
         self.loop, self.session, self.team = Loop(), first.session, team
         self.tops: list[Span] = []
@@ -53,6 +64,12 @@ class _Chain:
         self.copied: list[Span] = []  # Its tools, and the agents above them.
         self.keys: list[object] = []
         self.size, self.seen = 0, 0.0
+        self.has_ended = False
+        self.pieces: list[Piece] = []  # Only `replayed` keeps them.
+
+    @property
+    def lacks_its_start(self) -> bool:
+        return any(request.carried for request in self.loop.requests)
 
     def add(self, piece: Piece) -> None:
         for span, exchange, speaks in piece.models:
@@ -94,7 +111,7 @@ class _Chain:
             attributes.setdefault(f"{names.BUNDLE_PREFIX}model_name", named)
         return attributes
 
-    def spans(self, *, ended: bool) -> list[Span]:
+    def spans(self, *, ended: bool, lost: str | None = None) -> list[Span]:
         first, last = self.tops[0], self.tops[-1]
         trace_id, root_id = derived_id(first.trace_id, first.span_id, digits=32), derived_id(first.span_id, "root")
         start, end = min(top.start_ns for top in self.tops), max(top.end_ns for top in self.tops)
@@ -106,6 +123,7 @@ class _Chain:
         attributes = self._root_attributes(root)
         attributes[names.INCOMPLETE] = (
             next(filter(None, (top.attributes.get(names.INCOMPLETE) for top in self.tops)), None)
+            or lost
             or gap(self.loop, requests, tools, lambda _model: False)
             or ("its earlier calls of the model were not seen" if any(one.carried for one in requests) else None)
             or (None if ended or self.loop.waiting else "its end was not seen")
@@ -135,15 +153,15 @@ class Chains:
     """The runs that wait for their next piece, in bounded memory. Each method returns the spans of those that end."""
 
     def __init__(self) -> None:
-        self._open: dict[_Chain, None] = {}  # The longest idle first.
-        self._by_key: dict[object, dict[_Chain, None]] = {}
+        self._open: dict[Chain, None] = {}  # The longest idle first.
+        self._by_key: dict[object, dict[Chain, None]] = {}
         self._bytes = 0
 
     def __bool__(self) -> bool:
         return bool(self._open)
 
     def begin(self, piece: Piece) -> list[Span]:
-        return self._add(_Chain(piece), piece)
+        return self._add(Chain(piece), piece)
 
     def go_on(self, piece: Piece) -> list[Span] | None:
         """None if no run waits for this piece."""
@@ -152,22 +170,25 @@ class Chains:
         return None if chain is None else self._add(chain, piece)
 
     def add_turn(self, team: str, piece: Piece) -> list[Span]:
-        return self._add(next(self._under(("team", team)), None) or _Chain(piece, team), piece)
+        return self._add(next(self._under(("team", team)), None) or Chain(piece, team), piece)
 
     def end_teams(self, spans: Sequence[Span]) -> list[Span]:
         ended = {team.id for span in spans if (team := _dialects.team(span)) and team.ends} if self._open else ()
         chains = [chain for team in ended for chain in self._under(("team", team))]
-        return [span for chain in chains for span in self._remove(chain).spans(ended=True)]
+        return [span for chain in chains for span in self._end(self._remove(chain), ended=True)]
 
     def overdue(self, *, everything: bool = False) -> Iterator[list[Span]]:
         now = time.monotonic()
         while self._open and (everything or now - next(iter(self._open)).seen > IDLE_SECONDS):
-            yield self._remove(next(iter(self._open))).spans(ended=False)
+            yield self._end(self._remove(next(iter(self._open))), ended=False)
 
-    def _under(self, key: object) -> Iterator[_Chain]:
+    def _end(self, chain: Chain, *, ended: bool) -> list[Span]:
+        return chain.spans(ended=ended)
+
+    def _under(self, key: object) -> Iterator[Chain]:
         return (chain for _, chain in zip(range(_MAX_TRIED), reversed(self._by_key.get(key, {})), strict=False))
 
-    def _waiting_for(self, piece: Piece) -> Iterator[_Chain]:
+    def _waiting_for(self, piece: Piece) -> Iterator[Chain]:
         session = piece.session
         for _span, exchange, _speaks in piece.models[:1]:
             earlier = [call for entry in exchange.previous for call in entry.calls]
@@ -188,7 +209,7 @@ class Chains:
                     yield chain
             yield from self._under(("session", session))
 
-    def _add(self, chain: _Chain, piece: Piece) -> list[Span]:
+    def _add(self, chain: Chain, piece: Piece) -> list[Span]:
         self._remove(chain).add(piece)
         loop = chain.loop
         if chain.team:
@@ -197,17 +218,17 @@ class Chains:
             chain.keys = [key for one in loop.waiting for key in (one.call.id, one.call.name) if key]
             chain.keys += [("session", chain.session)] if chain.session and loop.blind else []
         if not chain.keys or len(chain.tops) >= MAX_PIECES:
-            return chain.spans(ended=not (chain.keys or loop.is_open))
+            return self._end(chain, ended=not (chain.keys or loop.is_open))
         self._open[chain] = None
         self._bytes += chain.size
         for key in chain.keys:
             self._by_key.setdefault(key, {})[chain] = None
         made = []
         while len(self._open) > MAX_CHAINS or self._bytes > MAX_BYTES:
-            made += self._remove(next(iter(self._open))).spans(ended=False)
+            made += self._end(self._remove(next(iter(self._open))), ended=False)
         return made
 
-    def _remove(self, chain: _Chain) -> _Chain:
+    def _remove(self, chain: Chain) -> Chain:
         if chain in self._open:
             del self._open[chain]
             self._bytes -= chain.size
@@ -217,3 +238,37 @@ class Chains:
                     del self._by_key[key]
         chain.keys = []
         return chain
+
+
+class _Replay(Chains):
+    def __init__(self) -> None:
+        super().__init__()
+        self.all: dict[Chain, None] = {}
+
+    def _add(self, chain: Chain, piece: Piece) -> list[Span]:
+        self.all[chain] = None
+        chain.pieces.append(piece)
+        return super()._add(chain, piece)
+
+    def _end(self, chain: Chain, *, ended: bool) -> list[Span]:
+        chain.has_ended = ended
+        return []
+
+    def take(self, piece: Piece) -> None:
+        team = _dialects.team(piece.top)
+        if team and team.ends:
+            for chain in self._under(("team", team.id)):
+                chain.pieces.append(piece)
+            self.end_teams([piece.top])
+        elif team:
+            self.add_turn(team.id, piece)
+        elif self.go_on(piece) is None and piece.loop().uses_tools:
+            self.begin(piece)
+
+
+def replayed(pieces: Iterable[Piece]) -> list[Chain]:
+    """The runs that one process would make of these, had they come in order of time."""
+    replay = _Replay()
+    for piece in sorted(pieces, key=lambda piece: (piece.top.start_ns, piece.top.span_id)):
+        replay.take(piece)
+    return list(replay.all)

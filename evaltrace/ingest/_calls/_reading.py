@@ -39,6 +39,20 @@ def _piece(spans: list[Span], trace: Trace, logs: dict[str, list[Log]]) -> Piece
     return piece
 
 
+def _logs(records: Sequence[Record]) -> dict[str, list[Log]]:
+    logs: dict[str, list[Log]] = {}
+    for record in records:
+        if type(record) is Log:
+            logs.setdefault(record.span_id, []).append(record)
+    return logs
+
+
+def _is_a_run(piece: Piece, loop: Loop) -> bool:
+    """Of spans with no agent above them: they hold a loop from its start to its end."""
+    is_whole = not (loop.is_open or any(request.carried for request in loop.requests))
+    return is_whole and bool(piece.tools or (piece.others and loop.requests))
+
+
 def _asked(piece: Piece) -> Span:
     """A `capture()` that was given no input has the words of the one agent inside it."""
     root = piece.top
@@ -79,10 +93,7 @@ class CallReader:
         has_logs = len(spans) < len(sent) + len(records)
         if not self.chains and all(_is_plain(span, has_logs) for span in spans):
             return list(records)
-        logs: dict[str, list[Log]] = {}
-        for record in records:
-            if type(record) is Log:
-                logs.setdefault(record.span_id, []).append(record)
+        logs = _logs(records)
         trace, marks, made = Trace(spans, self._nodes), dict[str, Attributes](), list[Span]()
         agents = [tree.spans for tree in trace.trees() if not tree.stray]
         for members in (*agents, *trace.loose):
@@ -99,6 +110,21 @@ class CallReader:
             for one in (*records, *(span for span in made if span.span_id not in trace.spans))
         ]
 
+    def pieces(self, records: Sequence[Record], sent: Sequence[Span] = ()) -> list[tuple[Piece, bool]]:
+        """For a caller that joins traces itself: what may be of one run with others, and whether it surely is."""
+        spans = [*sent, *(record for record in records if type(record) is Span)]
+        if any(not span.parent_id and _is_plain(span, False) and _dialects.role(span) == "agent" for span in spans):
+            return []
+        trace, logs = Trace(spans, self._nodes), _logs(records)
+        turns = [tree.spans for tree in trace.trees() if not tree.stray and _dialects.team(tree.root)]
+        found = [(_piece(members, trace, logs), True) for members in turns]
+        for piece in (_piece(one, trace, logs) for one in trace.loose if names.CALLS_READ not in one[0].attributes):
+            loop = piece.loop()
+            is_hidden = piece.session and all(exchange.reply is None for _, exchange, _ in piece.models)
+            if (not _is_a_run(piece, loop) and (loop.uses_tools or is_hidden)) if piece.models else piece.tools:
+                found.append((piece, loop.uses_tools))
+        return found + [(Piece(span), False) for span in spans if (team := _dialects.team(span)) and team.ends]
+
     def _take(self, piece: Piece, *, is_agent: bool) -> tuple[Marks, list[Span]]:
         joined: Marks = {piece.top.span_id: {names.JOINED: True}}
         if is_agent and (team := _dialects.team(piece.top)):
@@ -107,11 +133,8 @@ class CallReader:
             return joined, made
         if not piece.models:
             return {}, []
-        loop = Loop()
-        for span, exchange, speaks in piece.models:
-            loop.add(span, exchange, speaks=speaks)
-        is_whole = not (loop.is_open or any(request.carried for request in loop.requests))
-        if is_agent or (is_whole and (piece.tools or (piece.others and loop.requests))):
+        loop = piece.loop()
+        if is_agent or _is_a_run(piece, loop):
             return _read(piece, loop)
         return (joined, self.chains.begin(piece)) if loop.uses_tools else ({}, [])
 
