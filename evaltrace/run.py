@@ -1,6 +1,7 @@
 """What an agent did, and what the rubric said of it. Frozen values, alike for every source."""
 
 import base64
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -158,6 +159,12 @@ class Graded(Struct, frozen=True, kw_only=True):
 _RUN_ID = re.compile(r"r1_([0-9a-f]{32})_([0-9a-f]{16})(?:_([a-z2-7]{1,1024}))?")
 
 
+@functools.lru_cache(64)
+def _ending(variant: str, stage: str) -> str:
+    labels = base64.b32encode(f"{variant}\0{stage}".encode(errors="replace"))
+    return f"_{labels.decode().rstrip('=').lower()}" if variant or stage else ""
+
+
 class RunRef(Struct, frozen=True):
     """What a run id holds, so that feedback from any process counts for the build that made the run."""
 
@@ -167,10 +174,7 @@ class RunRef(Struct, frozen=True):
     stage: str = ""
 
     def __str__(self) -> str:
-        if not (self.variant or self.stage):
-            return f"r1_{self.trace_id}_{self.span_id}"
-        labels = base64.b32encode(f"{self.variant}\0{self.stage}".encode(errors="replace"))
-        return f"r1_{self.trace_id}_{self.span_id}_{labels.decode().rstrip('=').lower()}"
+        return f"r1_{self.trace_id}_{self.span_id}{_ending(self.variant, self.stage)}"
 
     @classmethod
     def parse(cls, run_id: str) -> Self:

@@ -35,5 +35,9 @@ def claiming(scope: str, marks: frozenset[str] = frozenset()) -> tuple[Dialect, 
 
 def dialects_of(span: Span) -> tuple[Dialect, ...]:
     """Those that have something of their own to say about this span. For most spans there are none."""
-    marks = span.attributes.keys() & _MARKS
-    return claiming(span.scope.name, frozenset(marks)) if marks else claiming(span.scope.name)
+    attributes = span.attributes
+    if len(attributes) > len(_MARKS):
+        return claiming(span.scope.name, frozenset(attributes.keys() & _MARKS))
+    if _MARKS.isdisjoint(attributes):
+        return claiming(span.scope.name)
+    return claiming(span.scope.name, _MARKS.intersection(attributes))

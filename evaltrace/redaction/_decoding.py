@@ -26,13 +26,16 @@ _DISGUISES = (
     r"|\xe2\x88\x92|\xe3\x80\x80|\xef[\xb8\xb9\xbb-\xbd][\x80-\xbf]|\xf0\x9d[\x90-\x9f][\x80-\xbf]"
     r"|\xf3\xa0[\x80-\x87][\x80-\xbf]"
 )
+_NO_BACKSLASH = (
+    rf"%{_HEX}{{2}}|&#[0-9]{{1,7}};|&#[xX]{_HEX}{{1,6}};|&(?:amp|quot|apos|lt|gt|commat|nbsp);|{_DISGUISES}"
+)
 ESCAPE = (
     rf"\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|\\u{_HEX}{{4}}|\\U00(?:0{_HEX}|10){_HEX}{{4}}|\\x{_HEX}{{2}}"
-    rf"""|\\[nrtbf"'/\\]|%{_HEX}{{2}}|&#[0-9]{{1,7}};|&#[xX]{_HEX}{{1,6}};|&(?:amp|quot|apos|lt|gt|commat|nbsp);"""
-    rf"|{_DISGUISES}"
+    rf"""|\\[nrtbf"'/\\]|{_NO_BACKSLASH}"""
 ).encode()
 # Every branch has a fixed length, so Python's engine is linear here, and it has the quicker `split`.
 _ESCAPE = re.compile(b"(%s)" % ESCAPE)
+_OTHER_ESCAPE = re.compile(_NO_BACKSLASH.encode())
 
 
 @functools.lru_cache(4096)
@@ -61,6 +64,10 @@ class Unescaped:
 
     def __init__(self, data: bytes) -> None:
         self._source = data
+        # JSON inside JSON has hundreds of escapes, and mostly of these two kinds.
+        self.data = data.replace(b'\\"', b'"').replace(b"\\n", b"\n")
+        if b"\\" not in self.data and not _OTHER_ESCAPE.search(data):
+            return
         decoded = bytearray()
         for before in _in_parts(data):
             before[1::2] = map(_meaning, before[1::2])

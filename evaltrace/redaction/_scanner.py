@@ -7,28 +7,26 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import re2
-
 from evaltrace._content import MARKER
 from evaltrace.redaction import _decoding, _media, _own, _pseudonyms
 from evaltrace.redaction._decoding import Unescaped
+from evaltrace.redaction._gate import Gate
 from evaltrace.redaction._hits import Hit, OverLimit, marker, merged, to_bytes, to_text
 from evaltrace.redaction._keyed import Fields
 from evaltrace.redaction._literals import literal_pattern
 from evaltrace.redaction._memory import Memory
-from evaltrace.redaction._policy import BUILT_IN, Policy, compile_pattern, re2_options
+from evaltrace.redaction._policy import BUILT_IN, Policy, compile_pattern
 from evaltrace.redaction._shapes import DETECTORS, OPTIONAL_DETECTORS, Detector
 
 MAX_BYTES = 4 << 20
 MAX_BYTES_WITH_MEDIA = 64 << 20
 MAX_LAYERS = 10
+_QUICK_LAYERS = 3
 _REACH = 80
 _MAX_WORK = 24  # Bytes searched for each byte given, over all layers.
 
 Finder = Callable[[bytes], Iterable[Hit]]
-# The first places in the gate. RE2 reports its own failure as "no match", so one pattern always matches.
-_ALIVE, _ESCAPED, _BASE64, _MEDIA, _FIRST_FINDER = range(5)
-_NOTHING = [_ALIVE]
+_ESCAPED, _BASE64, _MEDIA, _FIRST_FINDER = range(4)  # The first places in the gate.
 _MARKER = MARKER.encode()
 _STAND_IN = marker(_media.NAME).encode()
 
@@ -51,8 +49,6 @@ class Scanner:
         if policy.literals:
             pattern = literal_pattern(policy.literals)
             gated.append((pattern, functools.partial(_matches, "literal", compile_pattern(pattern, latin1=True))))
-        first_field = _FIRST_FINDER + len(gated)
-        self._field_signs = {_ESCAPED, _BASE64, *range(first_field, first_field + len(self.fields.finders))}
         gated += [(gate, self._sparing_phones(find)) for gate, find in self.fields.finders]
         gated += [(d.gate.encode(), self._finder(d)) for d in DETECTORS if d.name not in policy.disable]
         gated += [(d.gate.encode(), self._finder(d)) for d in OPTIONAL_DETECTORS if d.name in policy.enable]
@@ -61,11 +57,14 @@ class Scanner:
         self._base64 = compile_pattern(base64_gate, latin1=True)
         self._short_literals = any(len(literal) < 12 or not literal.isascii() for literal in policy.literals)
         self._finders = [finder for _, finder in gated]
-        self._gate = _gate([_decoding.ESCAPE, base64_gate, _media.GATE, *(gate for gate, _ in gated)], latin1=True)
+        self._signs = Gate([_decoding.ESCAPE, base64_gate, _media.GATE, *(gate for gate, _ in gated)], apart=True).signs
+        self._field_gate = functools.cache(
+            lambda: Gate([_decoding.ESCAPE, base64_gate, *(gate for gate, _ in self.fields.finders)])
+        )
 
         # The policy's patterns mean characters, not bytes, so they cannot share the automaton.
         self._own = [(name, compile_pattern(to_bytes(pattern))) for name, pattern in policy.patterns.items()]
-        self._own_gate = _gate(list(map(to_bytes, policy.patterns.values())), latin1=False) if self._own else None
+        self._own_gate = Gate(list(map(to_bytes, policy.patterns.values())), latin1=False) if self._own else None
 
     def allows(self, value: str) -> bool:
         return value.casefold() in self._allowed or any(p.fullmatch(to_bytes(value)) for p in self._allowed_patterns)
@@ -103,16 +102,20 @@ class Scanner:
             return self._around(payloads, data, memory, 0, [_MAX_WORK * min(len(data), MAX_BYTES)])
         if len(data) > MAX_BYTES:
             raise OverLimit("too_large")
-        signs = self._gate(data)
-        if signs == _NOTHING and not (memory or self._own_gate or self._functions):
+        if not ((signs := self._signs(data)) or memory or self._own_gate or self._functions):
             return []
         return self._scan(data, memory, 0, [_MAX_WORK * len(data) + 4096], signs)
 
     def may_hold_fields(self, text: str) -> bool:
         """A quick no, for content that is read only to learn its designated values."""
-        if len(text) > _media.LONG and _media.may_be_in(to_bytes(text)):
+        data = to_bytes(text)
+        if len(data) > _media.LONG and _media.may_be_in(data):
             return True
-        return not self._field_signs.isdisjoint(self._gate(to_bytes(text)) or self._field_signs)
+        for _ in range(_QUICK_LAYERS):
+            if (signs := self._field_gate().signs(data)) != [_ESCAPED]:
+                return bool(signs)
+            data = Unescaped(data).data
+        return True
 
     def _scan(
         self, data: bytes, memory: Memory | None, layer: int, budget: list[int], signs: list[int] | None = None
@@ -122,7 +125,7 @@ class Scanner:
             raise OverLimit("too_deep")
         if len(data) > MAX_BYTES:
             raise OverLimit("too_large")
-        signs = _checked(signs or self._gate(data))
+        signs = self._signs(data) if signs is None else signs
         if _MEDIA in signs and (payloads := list(self._payloads(data))):
             return self._around(payloads, data, memory, layer, budget)
         hits = self._plain(data, signs)
@@ -161,8 +164,8 @@ class Scanner:
             if sign >= _FIRST_FINDER:
                 hits += self._finders[sign - _FIRST_FINDER](data)
         if self._own_gate:
-            for sign in _checked(self._own_gate(data)):
-                hits += self._unless_allowed(data, _matches(*self._own[sign - 1], data))
+            for sign in self._own_gate.signs(data):
+                hits += self._unless_allowed(data, _matches(*self._own[sign], data))
         for name, function in self._functions:
             hits += self._unless_allowed(data, _own.hits(name, function, data))
         return hits
@@ -183,20 +186,6 @@ class Scanner:
             for hit in hits
             if not ((index := bisect.bisect_left(markers, (hit.start + 1,))) and markers[index - 1][1] >= hit.end)
         ]
-
-
-def _gate(patterns: list[bytes], *, latin1: bool) -> Any:
-    gate = re2.Set.SearchSet(re2_options(latin1=latin1))
-    for pattern in (b"^", *patterns):
-        gate.Add(pattern)
-    gate.Compile()
-    return gate.Match
-
-
-def _checked(signs: list[int]) -> list[int]:
-    signs.remove(_ALIVE)  # Raises if RE2 gave up, and the filter then fails closed.
-    signs.sort()
-    return signs
 
 
 def _near(anchor: bytes, pattern: Any, data: bytes) -> Iterator[Any]:

@@ -40,13 +40,10 @@ executor_digest = functools.lru_cache(256)(digest)
 class Host(Protocol):
     """What a call needs of the runtime."""
 
-    tracer: trace.Tracer
     groups: dict[int, OpenRun]
     ending: dict[int, Ending]
 
-    @property
-    def is_watched(self) -> bool:
-        """Whether a processor or sampler of the app's may look at our spans."""
+    def start_span(self, spec: Spec, context: otel_context.Context, links: list[trace.Link] | None) -> trace.Span: ...
 
     def contract_of(self, group: OpenRun) -> Contract: ...
 
@@ -91,9 +88,7 @@ class Call:
         context, outer, links = self._new_run() if spec.is_run else self._next_step()
         self.agent: str | None = spec.name if spec.kind == "agent" else outer.agent if outer else None
 
-        # The SDK is slow to take attributes, so it is given them only where a processor or sampler might look.
-        shown = spec.attributes if host.is_watched else None
-        self.span = span = host.tracer.start_span(spec.span_name, context, attributes=shown, links=links)
+        self.span = span = host.start_span(spec, context, links)
         self.span_id: int = span.get_span_context().span_id
         # With OpenTelemetry switched off there is no span to follow, and `enforce` still has to hold.
         self.group: OpenRun = host.groups.get(self.span_id) or (outer.group if outer else OpenRun(0, 0, spec.is_run))

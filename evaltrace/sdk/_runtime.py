@@ -28,6 +28,8 @@ from evaltrace.sdk._otel import _protect
 from evaltrace.sdk._otel._bridge import SpanBridge
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
 from evaltrace.sdk._otel._propagation import mark_calls
+from evaltrace.sdk._otel._lazy_span import LazySpan, can_be_lazy
+from evaltrace.sdk._otel._providers import follows_parent, is_plainly_sampled
 from evaltrace.sdk._spec import Spec
 
 _SCOPE = Scope(_names.SCOPE)
@@ -49,6 +51,7 @@ class Runtime:
         self.engine = engine = router.default
         self.contract, self.spans, self.bridges = engine.contract, spans, delivery.bridges
         self.tracer: trace.Tracer = provider.get_tracer(_names.SCOPE)
+        self._may_be_lazy = follows_parent(provider) and can_be_lazy(self.tracer)
         self._enforcers = {name: Enforcer(one.grader, router.store, guarded) for name, one in router.engines.items()}
         self.enforcer = self._enforcers[engine.contract.feature]
         self._follows_runs = any(one.follows_runs for one in self._enforcers.values())
@@ -159,9 +162,17 @@ class Runtime:
     def current_call(self) -> Call | None:
         return current.get()
 
-    @property
-    def is_watched(self) -> bool:
-        return not self.spans.alone
+    def start_span(self, spec: Spec, context: otel_context.Context, links: list[trace.Link] | None) -> trace.Span:
+        if not self.spans.alone:
+            return self.tracer.start_span(spec.span_name, context, attributes=spec.attributes, links=links)
+        if self._may_be_lazy and not spec.is_run:
+            parent = trace.get_current_span(context).get_span_context()
+            if is_plainly_sampled(parent) and (group := self.groups.get(parent.span_id)) and group.is_run:
+                span = LazySpan(spec.span_name, parent, self.tracer, self.spans)
+                self.tracker.started(span)
+                return span
+        # The SDK is slow to take attributes, and no processor or sampler will look.
+        return self.tracer.start_span(spec.span_name, context, links=links)
 
     def doubt_open_runs(self) -> None:
         """A step is being taken for one of them, and nothing says which."""

@@ -17,7 +17,7 @@ import msgspec
 MAX_BYTES = 1 << 20
 _BUFFER_SIZES = (8 << 10, 96 << 10, MAX_BYTES)
 _MAX_VALUES, _MAX_DEPTH, _MAX_ASIDE = 20_000, 32, 64
-_FLAT = frozenset((str, int, float, bool, dict, type(None)))
+_NAMELESS = frozenset((str, int, float, bool, dict, list, type(None)))
 _HANDLE = re.compile(r' at 0x[0-9a-f]++>"')
 _PRINTABLE = (pathlib.PurePath, ipaddress.IPv4Address, ipaddress.IPv6Address, range, complex)
 
@@ -57,8 +57,10 @@ def _with_names(value: Any, depth: int = 0) -> Any:
         if value and _is_named(type(value[0])) and len(value) <= _MAX_VALUES and depth < 3:
             return [_with_names(item, depth + 1) for item in value]
     elif kind is dict:
-        if depth == 0 and len(value) <= _MAX_ASIDE and not _FLAT.issuperset(map(type, value.values())):
-            return {key: _with_names(item, 1) for key, item in value.items()}
+        if depth == 0 and len(value) <= _MAX_ASIDE:
+            for one in value.values():
+                if type(one[0] if type(one) is list and one else one) not in _NAMELESS:
+                    return {key: _with_names(item, 1) for key, item in value.items()}
     elif depth < 3 and _is_named(kind):
         return {key: _with_names(item, depth + 1) for key, item in zip(kind._fields, value, strict=True)}
     return value

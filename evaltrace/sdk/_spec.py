@@ -56,7 +56,7 @@ class Spec:
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """By name and with defaults, so that a call is the same call however it is spelt."""
-        bound = dict(zip(self._positional, args, strict=False))
+        bound = dict(zip(self._positional, args, strict=False)) if args else {}
         if len(args) > len(self._positional):
             bound[self._rest] = args[len(self._positional) :]
         bound.update(kwargs)

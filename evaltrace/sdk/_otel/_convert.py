@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from evaltrace import _names
 from evaltrace._records import NO_RESOURCE, NO_SCOPE, Attributes, Event, Link, Log, Record, Resource, Scope, Span
 from evaltrace.redaction import Cut
+from evaltrace.sdk._otel._lazy_span import LazySpan
 from evaltrace.sdk._otel._private import attributes_of, may_have_events_or_links
 
 SAMPLED = 0x01
@@ -64,7 +65,10 @@ class Converter:
 
     def span(self, source: ReadableSpan, added: Attributes | None = None, events: tuple[Event, ...] = ()) -> Span:
         context: Any = source.context
-        parent, status = source.parent, source.status
+        parent = source.parent
+        if type(source) is LazySpan:
+            return self._bare(source, context, parent, added)
+        status = source.status
         extras = may_have_events_or_links(source)
         attributes = self._values(attributes_of(source)) if self._limits else attributes_of(source)
         message = status.description or ""
@@ -98,6 +102,20 @@ class Converter:
             source.dropped_links if extras else 0,
             self.resource(source.resource),
             self._scope(source.instrumentation_scope),
+        )
+
+    def _bare(self, source: Any, context: Any, parent: Any, added: Attributes | None) -> Span:
+        return Span(
+            context.trace_id.to_bytes(16).hex(),
+            context.span_id.to_bytes(8).hex(),
+            parent.span_id.to_bytes(8).hex(),
+            source.name,
+            source.start_time,
+            source.end_time,
+            dict(added or ()),
+            flags=context.trace_flags | _REMOTENESS_KNOWN,
+            resource=self.resource(source.resource),
+            scope=self._scope(source.instrumentation_scope),
         )
 
     def _link(self, link: Any) -> Link:

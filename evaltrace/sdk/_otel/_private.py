@@ -57,6 +57,11 @@ def attributes_of(span: Any) -> dict[str, Any]:
         return dict(span.attributes or ())
 
 
+def span_settings(tracer: Any) -> tuple[Any, Any, Any]:
+    """The resource, scope and limits of its spans. Raises AttributeError, and `LazySpan` is then not used."""
+    return tracer.resource, tracer._instrumentation_scope, tracer._span_limits
+
+
 def may_have_events_or_links(span: Any) -> bool:
     """A quick no for the usual span: the public way takes two locks and copies both lists."""
     try:

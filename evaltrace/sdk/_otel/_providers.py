@@ -28,7 +28,7 @@ class RecordingSampler(sampling.Sampler):
     def __init__(self, inner: sampling.Sampler) -> None:
         self.inner = inner
         usual = type(inner) is sampling.ParentBased
-        self._follows_parent = usual and inner.get_description().count("ParentSampled:AlwaysOnSampler") == 2
+        self.follows_parent = usual and inner.get_description().count("ParentSampled:AlwaysOnSampler") == 2
 
     def should_sample(
         self,
@@ -41,9 +41,8 @@ class RecordingSampler(sampling.Sampler):
         **options: Any,
     ) -> sampling.SamplingResult:
         # The usual answer, at a third of the cost.
-        if self._follows_parent and not attributes:
-            parent = trace.get_current_span(parent_context).get_span_context()
-            if parent.trace_flags & trace.TraceFlags.SAMPLED and parent.is_valid and not parent.trace_state:
+        if self.follows_parent and not attributes:
+            if is_plainly_sampled(trace.get_current_span(parent_context).get_span_context()):
                 return _SAMPLED
         result = self.inner.should_sample(parent_context, trace_id, name, kind, attributes, *more, **options)
         if result.decision is not sampling.Decision.DROP:
@@ -53,6 +52,15 @@ class RecordingSampler(sampling.Sampler):
 
     def get_description(self) -> str:
         return self.inner.get_description()
+
+
+def is_plainly_sampled(parent: trace.SpanContext) -> bool:
+    return bool(parent.trace_flags & trace.TraceFlags.SAMPLED) and parent.is_valid and not parent.trace_state
+
+
+def follows_parent(provider: TracerProvider) -> bool:
+    """Whether every child of a sampled span is sampled."""
+    return isinstance(provider.sampler, RecordingSampler) and provider.sampler.follows_parent
 
 
 def _limits() -> SpanLimits:
