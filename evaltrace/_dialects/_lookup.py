@@ -89,7 +89,7 @@ def _looks_like_a_call(span: Span) -> bool:
     return names.UNREAD in span.attributes or bool(_CALL_NAME.search(span.name))
 
 
-def _first(span: Span, keys: Keys) -> Any:
+def first_of(span: Span, keys: Keys) -> Any:
     attributes = span.attributes
     for key in keys:
         if found := attributes.get(key):
@@ -106,7 +106,7 @@ def name_of(span: Span) -> str:
 
 
 def tool_name(span: Span) -> str:
-    found = _first(span, _TOOL_NAMES) or next(
+    found = first_of(span, _TOOL_NAMES) or next(
         filter(None, (one.find_tool_name(span) for one in dialects_of(span))), None
     )
     return optional_text(found) or name_of(span)
@@ -118,7 +118,7 @@ def declared_name(span: Span, name: str) -> str:
 
 def agent_name(span: Span) -> str | None:
     """Of an agent's span. A workflow is no agent."""
-    if found := _first(span, _AGENT_NAMES):
+    if found := first_of(span, _AGENT_NAMES):
         return optional_text(found)
     is_workflow = span.attributes.get(names.OPERATION) == "invoke_workflow" or span.name == "invoke_agent"
     return None if is_workflow else _METHOD.sub("", name_of(span))
@@ -153,13 +153,13 @@ def team(span: Span) -> Team | None:
 
 
 def call_id(span: Span) -> str | None:
-    given = _first(span, _CALL_IDS) or next(filter(None, (one.find_call_id(span) for one in dialects_of(span))), None)
+    given = first_of(span, _CALL_IDS) or next(filter(None, (one.find_call_id(span) for one in dialects_of(span))), None)
     found = optional_text(given)
     return found if found and MARKER not in found and found != "<not specified>" else None
 
 
 def session(span: Span) -> str | None:
-    return optional_text(_first(span, _SESSIONS))
+    return optional_text(first_of(span, _SESSIONS))
 
 
 def model_name(span: Span) -> str | None:

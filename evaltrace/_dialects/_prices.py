@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from evaltrace._content import MARKER
-from evaltrace._dialects._chat import Tokens
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
@@ -16,6 +15,7 @@ _SLOT_SECONDS = 1800  # Some prices change with the time of day, on the half hou
 _MAX_NAME = 200
 _MAX_TOKENS = 10**15
 
+Counts = tuple[int | None, int | None, int, int]  # As in `Tokens`.
 Rates = tuple[float, float, float, float, float]
 """USD for a token of input, of output, read from the cache and written to it; and for the request."""
 
@@ -52,7 +52,7 @@ def _per_token(price: Any, input_tokens: int) -> float:
 @functools.lru_cache(2048)
 def _rates(name: str, provider: str, slot: int) -> tuple[tuple[int, Rates], ...]:
     """The rates for a call with at least so many input tokens, the largest first. Empty if the model has no price."""
-    if (model := _model(name, provider)) is None:
+    if not name or MARKER in name or (model := _model(name, provider)) is None:
         return ()
     get = vars(model.get_prices(datetime.fromtimestamp(slot * _SLOT_SECONDS, UTC))).get
     if not (plain := get("input_mtok")):
@@ -66,14 +66,14 @@ def _rates(name: str, provider: str, slot: int) -> tuple[tuple[int, Rates], ...]
     return tuple(found)
 
 
-def estimate(model: Any, tokens: Tokens, provider: Any = "", time_ns: int = 0, *, summed: bool = False) -> float | None:
+def estimate(model: Any, tokens: Counts, provider: Any = "", time_ns: int = 0, *, summed: bool = False) -> float | None:
     """USD, or None. With no time, today's prices hold. `summed` tokens are of many calls, so they reach no tier."""
     inputs, outputs, read, written = tokens
-    if type(model) is not str or inputs is None or not 0 < inputs + (outputs or 0) < _MAX_TOKENS:
+    if inputs is None or not 0 < inputs + (outputs or 0) < _MAX_TOKENS:
+        return None
+    if type(model) is not str or len(model) > _MAX_NAME:
         return None
     provider = provider if type(provider) is str and len(provider) <= _MAX_NAME else ""
-    if not model or len(model) > _MAX_NAME or MARKER in model:
-        return None
     seconds = time_ns // 10**9 or int(time.time()) // 86400 * 86400 + 43200
     for least, rates in _rates(model, provider, seconds // _SLOT_SECONDS):
         if least <= (0 if summed else inputs):

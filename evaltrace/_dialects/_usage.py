@@ -4,16 +4,17 @@ from typing import Any
 
 from evaltrace import _names as names
 from evaltrace._content import number
-from evaltrace._dialects._chat import Tokens, with_cached
+from evaltrace._dialects._chat import with_cached
 from evaltrace._dialects._dialect import Keys
-from evaltrace._dialects._lookup import model_name
-from evaltrace._dialects._prices import estimate
+from evaltrace._dialects._lookup import first_of, model_name
+from evaltrace._dialects._prices import Counts, estimate
 from evaltrace._dialects._tables import dialects_of, merged
 from evaltrace._records import Span
 
 _INPUT, _OUTPUT, _TOTAL = map(merged, ("input_tokens", "output_tokens", "total_tokens"))
 _READ, _WRITTEN = map(merged, ("cache_read_tokens", "cache_write_tokens"))
 _COSTS, _COST_PARTS, _PROVIDERS = map(merged, ("cost", "cost_parts", "provider"))
+_COUNTED = frozenset(_INPUT + _OUTPUT + _READ + _WRITTEN)
 _CACHED, _PRICED = frozenset(_READ + _WRITTEN), frozenset(_COSTS + _COST_PARTS)
 
 
@@ -31,10 +32,12 @@ def _count(attributes: dict[str, Any], keys: Keys) -> int | None:
     return None if (amount := _amount(attributes, keys)) is None else int(amount)
 
 
-def _tokens(span: Span) -> tuple[int | None, int | None, int, int]:
+def _tokens(span: Span) -> Counts:
     attributes = span.attributes
     inputs, outputs = attributes.get(names.INPUT_TOKENS), attributes.get(names.OUTPUT_TOKENS)
     if not (type(inputs) is int and type(outputs) is int and inputs | outputs >= 0):
+        if attributes.keys().isdisjoint(_COUNTED):
+            return None, None, 0, 0
         inputs, outputs = _count(attributes, _INPUT), _count(attributes, _OUTPUT)
     if attributes.keys().isdisjoint(_CACHED):
         return inputs, outputs, 0, 0
@@ -67,6 +70,8 @@ def estimated_cost(span: Span, *, summed: bool = False) -> float | None:
     answered = attributes.get("gen_ai.response.model")
     if not ((asked := model_name(span)) or answered):
         return None
-    tokens, provider = Tokens(*_tokens(span)), next(filter(None, map(attributes.get, _PROVIDERS)), "")
+    if (tokens := _tokens(span))[0] is None:
+        return None
+    provider = first_of(span, _PROVIDERS) or ""
     found = estimate(answered, tokens, provider, span.start_ns, summed=summed) if answered else None
     return estimate(asked, tokens, provider, span.start_ns, summed=summed) if found is None else found

@@ -99,7 +99,8 @@ def _changed_items(items: Sequence[Any], walk: ValuePass) -> dict[int, Any]:
 def events_without_split_secrets(events: tuple[Event, ...], walk: ValuePass) -> tuple[Event, ...]:
     # Each exception and verdict is whole, and joining them would only invent matches.
     whole = ("exception", "evaltrace.", "gen_ai.evaluation.")
-    if changed := _changed_items([None if e.name.startswith(whole) else e.attributes for e in events], walk):
+    items = [None if event.name.startswith(whole) else event.attributes for event in events]
+    if any(items) and (changed := _changed_items(items, walk)):
         return tuple(Event(e.name, e.time_ns, changed.get(index, e.attributes)) for index, e in enumerate(events))
     return events
 

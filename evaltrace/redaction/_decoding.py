@@ -26,9 +26,7 @@ _DISGUISES = (
     r"|\xe2\x88\x92|\xe3\x80\x80|\xef[\xb8\xb9\xbb-\xbd][\x80-\xbf]|\xf0\x9d[\x90-\x9f][\x80-\xbf]"
     r"|\xf3\xa0[\x80-\x87][\x80-\xbf]"
 )
-_NO_BACKSLASH = (
-    rf"%{_HEX}{{2}}|&#[0-9]{{1,7}};|&#[xX]{_HEX}{{1,6}};|&(?:amp|quot|apos|lt|gt|commat|nbsp);|{_DISGUISES}"
-)
+_NO_BACKSLASH = rf"%{_HEX}{{2}}|&#[0-9]{{1,7}};|&#[xX]{_HEX}{{1,6}};|&(?:amp|quot|apos|lt|gt|commat|nbsp);|{_DISGUISES}"
 ESCAPE = (
     rf"\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|\\u{_HEX}{{4}}|\\U00(?:0{_HEX}|10){_HEX}{{4}}|\\x{_HEX}{{2}}"
     rf"""|\\[nrtbf"'/\\]|{_NO_BACKSLASH}"""

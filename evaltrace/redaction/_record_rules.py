@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -65,7 +66,8 @@ class RecordRules(Rules):
         self.seen = Seen()
         self.simple_keys: dict[str, bool] = {}  # Of flattened messages: whether each holds content.
         self.definitions: set[str] = set()  # Keys that hold a tool's definition.
-        self.settled: set[tuple[str, str]] = set()  # Structural attributes that are clean in any run.
+        # Attributes that recur and come out unchanged, for each way of filtering a record.
+        self.settled: defaultdict[tuple[bool, ...], set[tuple[str, Any]]] = defaultdict(set)
         self.shared: dict[Resource | Scope, Resource | Scope] = {}
 
     def describe(self, key: str) -> tuple[KeyKind, str | None]:

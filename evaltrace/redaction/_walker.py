@@ -26,7 +26,7 @@ from evaltrace.redaction._record_rules import (
     RecordRules,
 )
 from evaltrace.redaction._repeats import LEARNING, RepeatingPass
-from evaltrace.redaction._rules import remember
+from evaltrace.redaction._rules import CACHED_LENGTH, remember
 from evaltrace.redaction._seen import messages_in
 from evaltrace.redaction._values import ValuePass, unique
 
@@ -34,6 +34,7 @@ _R = TypeVar("_R", bound=msgspec.Struct)
 
 _DROPPED = object()
 _MANY = 24
+_NUMBERS = (int, float, bool)
 _HISTORIES = _dialects.HISTORY_KEYS
 _FLAT = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.\d+\.[a-z_.\d]+")
 _SHARED = (Resource, Scope)
@@ -101,9 +102,9 @@ class RecordPass(RepeatingPass):
         self.lost = True
 
     def learn_from(self, value: Any) -> None:
-        learner = ValuePass(self.rules, self.memory, recall=False)
-        if not isinstance(value, str) or self.rules.scanner.may_hold_fields(value):
-            learner.value(value)
+        if isinstance(value, str) and not self.rules.scanner.may_hold_fields(value):
+            return
+        ValuePass(self.rules, self.memory, recall=False).value(value)
 
     def _name_field(self, name: str) -> str:
         return self.text(name, name=True)
@@ -115,17 +116,22 @@ class RecordPass(RepeatingPass):
     def _attributes(self, attributes: Attributes) -> Attributes:
         if _names.STREAMED in attributes and self._keep:
             attributes = _chunks.result_without_split_secrets(attributes, self)
-        settled = () if self._all_content else self.rules.settled
+        rules, is_first = self.rules, self.recalled is None
+        settled = rules.settled[is_first, self._keep, self._instrumented, self._all_content]
         changes: dict[str, tuple[str, Any] | None] = {}
         for pair in attributes.items():
             key, value = pair
-            if type(value) is str and len(value) < 80 and pair in settled:
+            is_small = len(value) <= CACHED_LENGTH if type(value) is str else type(value) in _NUMBERS
+            if is_small and pair in settled:
                 continue
+            recurs = is_small and (value in rules.clean if type(value) is str else -100 < value < 100)
             new = self._attribute(key, value)
             if new is _DROPPED:
                 changes[key] = None
             elif (new_key := key if key in self.clean else self._attribute_key(key)) is not key or new is not value:
                 changes[key] = new_key, new
+            elif recurs and (is_first or key in STRUCTURAL) and remember(settled, key):
+                settled.add(pair)
         if not changes:
             return attributes
         result = attributes.copy()
@@ -150,12 +156,7 @@ class RecordPass(RepeatingPass):
             if type(value) is not str:
                 return self.value(value)
             return self._history(value) if kind == "content" and key in _HISTORIES else self.text(value)
-        if type(value) is not str:
-            return self._fixed.value(value)
-        new = self._fixed.text(value, name=True)
-        if new is value and key in self.rules.clean and remember(self.rules.settled, value):
-            self.rules.settled.add((key, value))
-        return new
+        return self._fixed.text(value, name=True) if type(value) is str else self._fixed.value(value)
 
     def _meet(self, key: str) -> tuple[KeyKind, str | None]:
         rules = self.rules
@@ -208,7 +209,8 @@ class RecordPass(RepeatingPass):
         if kind != "content" and (is_known or kind != "plain" or self.rules.is_kept(key)):
             return value
         lost = self.lost
-        self._drop({key: value} if detector else value)
+        for part in value if key == _names.MESSAGES and type(value) is list else [{key: value} if detector else value]:
+            self._drop(part)
         if kind == "content" or self._all_content:
             return _DROPPED
         self.lost = lost  # Grading reads no attribute that we do not know.

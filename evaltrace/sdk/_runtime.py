@@ -27,9 +27,9 @@ from evaltrace.sdk._origin import is_sure, origin
 from evaltrace.sdk._otel import _protect
 from evaltrace.sdk._otel._bridge import SpanBridge
 from evaltrace.sdk._otel._convert import SAMPLED, Converter
-from evaltrace.sdk._otel._propagation import mark_calls
 from evaltrace.sdk._otel._lazy_span import LazySpan, can_be_lazy
-from evaltrace.sdk._otel._providers import follows_parent, is_plainly_sampled
+from evaltrace.sdk._otel._propagation import mark_calls
+from evaltrace.sdk._otel._providers import follows_parent, sampled_parent
 from evaltrace.sdk._spec import Spec
 
 _SCOPE = Scope(_names.SCOPE)
@@ -165,12 +165,10 @@ class Runtime:
     def start_span(self, spec: Spec, context: otel_context.Context, links: list[trace.Link] | None) -> trace.Span:
         if not self.spans.alone:
             return self.tracer.start_span(spec.span_name, context, attributes=spec.attributes, links=links)
-        if self._may_be_lazy and not spec.is_run:
-            parent = trace.get_current_span(context).get_span_context()
-            if is_plainly_sampled(parent) and (group := self.groups.get(parent.span_id)) and group.is_run:
-                span = LazySpan(spec.span_name, parent, self.tracer, self.spans)
-                self.tracker.started(span)
-                return span
+        parent = sampled_parent(context) if self._may_be_lazy and not spec.is_run else None
+        if parent and (group := self.groups.get(parent.span_id)) and group.is_run:
+            self.tracker.started(span := LazySpan(spec.span_name, parent, self.tracer, self.spans))
+            return span
         # The SDK is slow to take attributes, and no processor or sampler will look.
         return self.tracer.start_span(spec.span_name, context, links=links)
 

@@ -37,6 +37,8 @@ def as_attributes(messages: Sequence[Message], start_ns: int) -> Attributes:
 
 
 def recorded_messages(root: Span) -> tuple[Message, ...]:
+    if names.SPEAKERS not in root.attributes:
+        return ()
     speakers, texts = strings(root.attributes.get(names.SPEAKERS)), strings(root.attributes.get(names.MESSAGES))
     found = []
     for place, speaker in enumerate(speakers):

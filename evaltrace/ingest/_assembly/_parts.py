@@ -72,7 +72,7 @@ class Parts:
                 self.doubt = f'the span "{span.name[:80]}" looks like a call, and is not understood'
 
     def _endings(self, root: Span, spans: dict[str, Span]) -> None:
-        if self.models:
+        if self.models and None in [step.arguments for step in self.steps]:
             self._hidden_pauses(spans)
         for span in (root, *self.agents):
             if paused := paused_calls(span):

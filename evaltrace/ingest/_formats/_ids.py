@@ -8,7 +8,7 @@ from evaltrace._errors import InputError
 
 TRACE, SPAN = 32, 16
 _HEX = "0123456789abcdef"
-_USUAL = re.compile("0*[1-9a-f][0-9a-f]*").fullmatch
+_USUAL = re.compile("0*+[0-9a-f]++").fullmatch
 
 
 def bad_id(digits: int) -> InputError:

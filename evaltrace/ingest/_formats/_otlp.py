@@ -88,7 +88,8 @@ def _spans(spans: tuple[wire.Span, ...], resource: Resource, scope: Scope) -> li
             parents[span.parent_span_id] = optional_id(span.parent_span_id, SPAN)
         start, end, status, kind = span.start_time_unix_nano, span.end_time_unix_nano, span.status, span.kind
         counts = span.flags | span.dropped_attributes_count | span.dropped_events_count | span.dropped_links_count
-        _in_range(start | end, counts)
+        if (start | end) >> 64 or counts:
+            _in_range(start | end, counts)
         found.append(
             Span(
                 trace_id,

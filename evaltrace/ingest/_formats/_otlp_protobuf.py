@@ -29,9 +29,9 @@ def _attributes(pairs: Any) -> Attributes:
 
 
 def _id(raw: bytes, digits: int, *, required: bool = False) -> str:
-    if raw.strip(b"\0") and len(raw) * 2 == digits:
-        return raw.hex()
-    if required or raw.strip(b"\0"):
+    if len(text := raw.hex()) == digits and any(raw):
+        return text
+    if required or any(raw):
         raise bad_id(digits)
     return ""
 

@@ -41,9 +41,8 @@ class RecordingSampler(sampling.Sampler):
         **options: Any,
     ) -> sampling.SamplingResult:
         # The usual answer, at a third of the cost.
-        if self.follows_parent and not attributes:
-            if is_plainly_sampled(trace.get_current_span(parent_context).get_span_context()):
-                return _SAMPLED
+        if self.follows_parent and not attributes and sampled_parent(parent_context):
+            return _SAMPLED
         result = self.inner.should_sample(parent_context, trace_id, name, kind, attributes, *more, **options)
         if result.decision is not sampling.Decision.DROP:
             return result
@@ -54,8 +53,11 @@ class RecordingSampler(sampling.Sampler):
         return self.inner.get_description()
 
 
-def is_plainly_sampled(parent: trace.SpanContext) -> bool:
-    return bool(parent.trace_flags & trace.TraceFlags.SAMPLED) and parent.is_valid and not parent.trace_state
+def sampled_parent(context: Any) -> trace.SpanContext | None:
+    """The current span, if it is sampled and has no trace state to pass on."""
+    parent = trace.get_current_span(context).get_span_context()
+    is_plain = parent.trace_flags & trace.TraceFlags.SAMPLED and parent.is_valid and not parent.trace_state
+    return parent if is_plain else None
 
 
 def follows_parent(provider: TracerProvider) -> bool:
