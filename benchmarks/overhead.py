@@ -8,6 +8,7 @@ every turn is checked for delivery and content. Logfire and Langfuse join in whe
 
 import argparse
 import base64
+import functools
 import gzip
 import importlib.util
 import itertools
@@ -70,6 +71,7 @@ def workloads() -> dict[str, list[list[Call]]]:
     return {"recorded": runs[::3], "1 KB in, 2 KB out": sized(100, 1000, 2000), "64 KB": sized(12, 1000, 68_000)}
 
 
+@functools.cache
 def chats() -> list[list[dict[str, Any]]]:
     found = []
     for file in sorted(DATA.glob("tau*/*airline*.gz"))[:1]:
@@ -115,7 +117,7 @@ def conversations(load: str, salt: int) -> list[list[list[dict[str, Any]]]]:
     form, size = load.split(", ")
     recorded, made = chats()[:20], []
     if size == "100 KB":
-        recorded = [[message for chat in recorded[:10] for message in chat]]
+        recorded = [[message for chat in chats()[20:30] for message in chat]]  # These ten come nearest on average.
     for number, chat in enumerate(recorded[: 2 if size == "screenshots" else None]):
         chat = [
             chat[0],
@@ -138,6 +140,11 @@ def conversations(load: str, salt: int) -> list[list[list[dict[str, Any]]]]:
     return made
 
 
+def size_of(attributes: dict[str, Any]) -> int:
+    return sum(len(key) + len(value) for key, value in attributes.items())
+
+
+FLUSH_BYTES = 4 << 20
 HISTORIES = ["GenAI, 13 KB", "GenAI, 100 KB", "OpenInference, 13 KB", "OpenInference, 100 KB", "GenAI, screenshots"]
 
 
@@ -173,11 +180,13 @@ def stock(url: str) -> Contender:
     return wrapping("execute_tool"), wrapping("invoke_agent"), provider.force_flush
 
 
-def ours(url: str, more: dict[str, Any] | None = None, **options: Any) -> Contender:
+def ours(url: str | None, more: dict[str, Any] | None = None, **options: Any) -> Contender:
     import evaltrace
 
     redaction = {"content": options.pop("content", "redacted"), "literals": ["SYNTHETIC_CARD_SENTINEL"]}
-    evaltrace.configure({"feature": "bench", "redaction": redaction} | (more or {}), exporters=[url], **options)
+    evaltrace.configure(
+        {"feature": "bench", "redaction": redaction} | (more or {}), exporters=[url] if url else [], **options
+    )
     return (
         (lambda f, name: evaltrace.tool(f, name=name)),
         (lambda f, name: evaltrace.agent(f, name=name)),
@@ -185,7 +194,7 @@ def ours(url: str, more: dict[str, Any] | None = None, **options: Any) -> Conten
     )
 
 
-def ours_graded(url: str, content: str = "redacted") -> Contender:
+def ours_graded(url: str | None, content: str = "redacted") -> Contender:
     from evaltrace import _yaml
 
     airline = _yaml.load(DATA.parents[1] / "contracts/airline.yaml").data
@@ -255,9 +264,11 @@ def player(contender: Contender, loads: dict[str, list[list[Call]]]) -> Callable
     tools = {name: wrap_tool(tool, name) for load in loads.values() for run in load for name, _, _ in run}
     answer = wrap_agent(agent, "agent")
 
+    tracer = trace.get_tracer("instrumentation.openai")
+
     def converse(message: str) -> str:
         for attributes in state["turn"]:
-            trace.get_tracer("instrumentation.openai").start_span("chat gpt-4o", attributes=attributes).end()
+            tracer.start_span("chat gpt-4o", attributes=attributes).end()
         return "done"
 
     reply = wrap_agent(converse, "agent")
@@ -265,10 +276,12 @@ def player(contender: Contender, loads: dict[str, list[list[Call]]]) -> Callable
     def play(load: str) -> tuple[float, float]:
         # Made ahead, so that the app's own work on its messages does not flatter the ratio.
         turns = [turn for chat in conversations(load, next(numbers)) for turn in chat] if load in HISTORIES else []
+        sizes = itertools.accumulate((sum(map(size_of, turn)) for turn in turns), initial=0)
+        fulls = [before // FLUSH_BYTES < after // FLUSH_BYTES for before, after in itertools.pairwise(sizes)]
         process, thread = time.process_time(), time.thread_time()
-        for number, state["turn"] in enumerate(turns):
+        for state["turn"], is_full in zip(turns, fulls, strict=True):
             reply(message="hello")
-            if number % 20 == 19 or load.endswith("screenshots"):
+            if is_full:
                 flush()  # A real model takes seconds to answer, so spans do not pile up.
         for state["run"] in loads.get(load, ()):
             answer(message="hello")

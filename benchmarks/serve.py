@@ -1,13 +1,14 @@
 """How many spans does `evaltrace serve` take in, redact, grade, count and forward per second of CPU?
 
-    python benchmarks/serve.py [--runs 10000] [--content-bytes 300] [--protocol http/protobuf]
+    python benchmarks/serve.py [--runs 10000] [--content-bytes 300] [--protocol http/protobuf] [--histories 20]
 
 The server is a real process, held to one core, and its CPU time is read from the kernel. Each run has ten spans, with
 personal data in one. A figure is printed only if every run was counted and every span reached the backend, redacted.
-Linux only.
+With --histories the load is that many conversations of model calls from overhead.py, under `content: none`. Linux only.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -19,6 +20,7 @@ import time
 from pathlib import Path
 
 import requests
+from overhead import conversations, size_of
 
 from evaltrace import _names as names
 from evaltrace._records import Resource, Span
@@ -63,6 +65,16 @@ def make_run(chance: random.Random, content_bytes: int) -> list[Span]:
     return [*spans, Span(trace, root, "", "invoke_agent shop", now, now + 20_000, values, resource=RESOURCE)]
 
 
+def make_turn(chance: random.Random, calls: list[dict[str, str]]) -> list[Span]:
+    trace, root, now = chance.randbytes(16).hex(), chance.randbytes(8).hex(), time.time_ns()
+    spans = [
+        Span(trace, chance.randbytes(8).hex(), root, "chat", at, at + 900, values, resource=RESOURCE)
+        for at, values in zip(itertools.count(now, 1000), calls)
+    ]
+    values = {names.OPERATION: "invoke_agent", names.AGENT_NAME: "shop"}
+    return [*spans, Span(trace, root, "", "invoke_agent shop", now, spans[-1].end_ns, values, resource=RESOURCE)]
+
+
 def cpu_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
@@ -72,11 +84,15 @@ def counted(url: str) -> float:
     return sum(map(float, re.findall(r"^evaltrace_runs_total\S* (\S+)", requests.get(f"{url}/metrics").text, re.M)))
 
 
-def main(runs: int, content_bytes: int, protocol: str) -> int:
+def main(runs: int, content_bytes: int, protocol: str, histories: int) -> int:
     chance = random.Random(1)
-    spans = [span for _ in range(runs) for span in make_run(chance, content_bytes)]
+    turns = [turn for salt in range(histories) for turn in conversations("GenAI, 100 KB", salt)[0]]
+    made = [make_turn(chance, turn) for turn in turns] or [make_run(chance, content_bytes) for _ in range(runs)]
+    runs, spans = len(made), [span for run in made for span in run]
+    contract = CONTRACT.replace("content: redacted", "content: none") if histories else CONTRACT
+    batch = 64 if histories else 512  # OpenTelemetry's SDKs send up to 512, and long histories need fewer.
     with tempfile.TemporaryDirectory() as folder, Receiver() as backend:
-        Path(folder, "contract.yaml").write_text(CONTRACT)
+        Path(folder, "contract.yaml").write_text(contract)
         flags = ["-c", "contract.yaml", "--port", "0", "--grpc-port", "0", "--forward", backend.url]
         core = {max(os.sched_getaffinity(0))}
         command = ["taskset", "-c", str(*core), sys.executable, "-m", "evaltrace", "serve", *flags]
@@ -86,8 +102,8 @@ def main(runs: int, content_bytes: int, protocol: str) -> int:
                 target = Otlp(grpc_url if protocol == "grpc" else url, protocol=protocol)
                 sender = Outbox(resolve([target]), holds_literal=lambda _: False, on_drop=print)
                 before = cpu_seconds(server.pid)
-                for start in range(0, len(spans), 512):  # The batch size of OpenTelemetry's SDKs.
-                    sender.submit(spans[start : start + 512])
+                for start in range(0, len(spans), batch):
+                    sender.submit(spans[start : start + batch])
                     assert sender.flush(60)
                 deadline = time.monotonic() + 120
                 while counted(url) < runs and time.monotonic() < deadline:
@@ -97,12 +113,14 @@ def main(runs: int, content_bytes: int, protocol: str) -> int:
             finally:
                 server.terminate()
                 server.communicate()
-    arrived = sum(len(payload.records()) for payload in backend.payloads)
+    arrived = sum(one.scope.name != names.INFERRED_SCOPE for payload in backend.payloads for one in payload.records())
     if (total, arrived) != (runs, len(spans)) or b"@example.com" in backend.raw():
         print(f"FAILED: {total:.0f} of {runs} runs counted, {arrived} of {len(spans)} spans forwarded, or a leak")
         return 1
-    print(f"{protocol}, {content_bytes}-byte results: {len(spans):,} spans in {used:.1f} s of CPU")
-    print(f"{len(spans) / used:,.0f} spans per CPU second; peak memory {peak_kb // 1024} MB")
+    load = "histories" if histories else f"{content_bytes}-byte results"
+    megabytes = f" and {sum(size_of(call) for turn in turns for call in turn) / 1e6 / used:,.0f} MB" if turns else ""
+    print(f"{protocol}, {load}: {len(spans):,} spans in {used:.1f} s of CPU")
+    print(f"{len(spans) / used:,.0f} spans{megabytes} per CPU second; peak memory {peak_kb // 1024} MB")
     return 0
 
 
@@ -111,4 +129,5 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--content-bytes", type=int, default=300)
     parser.add_argument("--protocol", default="http/protobuf", choices=["http/protobuf", "http/json", "grpc"])
+    parser.add_argument("--histories", type=int, default=0)
     sys.exit(main(**vars(parser.parse_args())))

@@ -16,6 +16,7 @@ from evaltrace import _names
 from evaltrace._content import dig, encoded_size, optional_text, parse, value_of
 from evaltrace._dialects._chat import Call, Entry, is_message, read_entry
 from evaltrace._dialects._content_keys import without_content
+from evaltrace._dialects._histories import messages_in
 from evaltrace._dialects._tables import dialects_of, matcher, merged
 from evaltrace._errors import InputError
 from evaltrace._records import STATUS_ERROR, Attributes, Log, Span
@@ -55,7 +56,7 @@ def _listed(value: Any) -> Sequence[Any]:
     """The messages in a list of them, or in the body of a request."""
     if isinstance(value, str):
         try:
-            value = _split(value)
+            value = messages_in(value) or _split(value)
         except (msgspec.MsgspecError, ValueError, RecursionError):
             return ()
     if isinstance(value, _Request):
@@ -65,7 +66,7 @@ def _listed(value: Any) -> Sequence[Any]:
 
 
 def _decoded(item: Any) -> Any:
-    if isinstance(item, Raw):
+    if isinstance(item, Raw | bytes):
         return msgspec.json.decode(item)
     # OpenTelemetry's SDK turns the lists in a structured attribute into tuples.
     is_frozen = isinstance(item, dict) and isinstance(item.get("parts"), tuple)

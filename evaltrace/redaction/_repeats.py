@@ -1,5 +1,7 @@
 """A pass of the filter that searches each message once, however many spans repeat it."""
 
+import itertools
+import operator
 from typing import TypeVar
 
 import msgspec
@@ -11,6 +13,7 @@ from evaltrace.redaction._seen import CLEAN, Outcome
 from evaltrace.redaction._values import ValuePass
 
 LEARNING = object()  # In place of the known values: the texts are read only for what they teach.
+_ALL_CLEAN = itertools.repeat(CLEAN)
 _S = TypeVar("_S", str, bytes)
 
 
@@ -21,7 +24,7 @@ class RepeatingPass(ValuePass):
         """Filters the texts that are new, and repeats for the others what it did before."""
         outcomes = list(map(self.rules.seen.table(values).get, texts))
         result, counts = texts, self.counts
-        for place, known in [pair for pair in enumerate(outcomes) if pair[1] is not CLEAN]:
+        for place, known in itertools.compress(enumerate(outcomes), map(operator.is_not, outcomes, _ALL_CLEAN)):
             clean, removed, learnt = known or self._first_time(texts[place], values)
             for detector, count in removed:
                 counts[detector] = counts.get(detector, 0) + count

@@ -2,12 +2,8 @@
 
 from typing import NamedTuple
 
-import msgspec
-
 MAX_BYTES = 8 << 20  # For each of two generations.
-MIN_HISTORY = 1000
 _ENTRY_BYTES = 150
-_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Outcome(NamedTuple):
@@ -42,13 +38,3 @@ class Seen:
         self._bytes += _ENTRY_BYTES + len(text) + len(outcome.text or "")
         if self._bytes > MAX_BYTES:
             self._older, self._tables, self._bytes = self._tables, {}, 0
-
-
-def messages_in(text: str) -> list[bytes] | None:
-    """The members of a JSON list of objects. No secret runs from one of them into the next."""
-    if len(text) < MIN_HISTORY or not text.startswith("[{"):
-        return None
-    try:
-        return list(map(bytes, _split(text)))
-    except (msgspec.MsgspecError, UnicodeError, RecursionError):
-        return None

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from evaltrace import _dialects, _names
+from evaltrace._dialects import messages_in
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
 from evaltrace.redaction import _chunks
 from evaltrace.redaction._hits import to_text
@@ -27,7 +28,6 @@ from evaltrace.redaction._record_rules import (
 )
 from evaltrace.redaction._repeats import LEARNING, RepeatingPass
 from evaltrace.redaction._rules import CACHED_LENGTH, remember
-from evaltrace.redaction._seen import messages_in
 from evaltrace.redaction._values import ValuePass, unique
 
 _R = TypeVar("_R", bound=msgspec.Struct)
@@ -171,6 +171,7 @@ class RecordPass(RepeatingPass):
         return entry
 
     def _history(self, text: str) -> str:
+        """No secret runs from one message into the next."""
         if (messages := messages_in(text)) is None or self.memory.full:
             return self.text(text)
         clean = self._each(messages, self.recalled and self.recalled.identity)

@@ -11,6 +11,7 @@ from opentelemetry import trace
 from support import shared
 
 import evaltrace
+from evaltrace._dialects import _histories
 from evaltrace._records import Span
 from evaltrace.redaction import Filter, Policy, _seen, _walker
 
@@ -51,7 +52,7 @@ def test_what_is_remembered_of_messages_changes_no_result(chats, form, content, 
         return [(values_of(span), other.status_message) for span, other in found], counts.keys()
 
     quick = filtered()
-    monkeypatch.setattr(_seen, "MIN_HISTORY", 10**9)
+    monkeypatch.setattr(_histories, "MIN_HISTORY", 10**9)
     monkeypatch.setattr(_walker, "_MANY", 10**9)
     assert quick == filtered()
 

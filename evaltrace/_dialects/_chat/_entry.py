@@ -20,6 +20,10 @@ _CALL_BLOCKS = (
 )  # fmt: skip
 _RESULT_ENDINGS = ("tool_result", "tool-result", "tool_call_response", "tool-error")
 _NO_CALLS = ("mcp_tool_listing", "mcp_list_tools", "tool_reference")
+_KNOWN_BLOCKS = frozenset(("text", *_CALL_BLOCKS, *HOSTED, *_NO_CALLS))
+_KEYED_CALLS = ("toolUse", "functionCall", "function_call")
+_KEYED_RESULTS = ("toolResult", "functionResponse", "function_response")
+_KEYED = frozenset(_KEYED_CALLS + _KEYED_RESULTS)
 _LANGCHAIN_TYPES = ("human", "ai", "tool", "system", "AIMessageChunk")
 _TOOL_USE = re.compile(r"tool|function.?call|[_-]call$|approval", re.IGNORECASE)
 _UNREAD_KEYS = ("toolInvocations", "tool_invocations", "tool_call", "tool_use", "tool_uses", "function_calls")
@@ -45,9 +49,11 @@ def is_message(value: Any) -> bool:
 
 def _keyed(block: dict[str, Any]) -> dict[str, Any]:
     """Bedrock and Gemini name a block's kind by its key."""
-    if isinstance(found := first(block, "toolUse", "functionCall", "function_call"), dict):
+    if "type" in block and _KEYED.isdisjoint(block):
+        return block
+    if isinstance(found := first(block, *_KEYED_CALLS), dict):
         return found | {"type": "tool_use"}
-    if isinstance(found := first(block, "toolResult", "functionResponse", "function_response"), dict):
+    if isinstance(found := first(block, *_KEYED_RESULTS), dict):
         return found | {"type": "tool_result"}
     if "type" in block:
         return block
@@ -75,12 +81,13 @@ def _is_result(block: dict[str, Any]) -> bool:
 
 
 def _unread(message: dict[str, Any], blocks: list[dict[str, Any]]) -> str | None:
-    kinds = (block.get("type") for block in blocks if not _is_result(block))
-    known = (*_CALL_BLOCKS, *HOSTED, *_NO_CALLS)
-    unknown = (kind for kind in kinds if isinstance(kind, str) and kind not in known)
-    found = next((kind for kind in unknown if _TOOL_USE.search(kind.removesuffix(" part"))), None)
-    found = next(filter(message.get, _UNREAD_KEYS), found)
-    return found and kind_name(found.removesuffix(" part"))
+    for key in filter(message.get, _UNREAD_KEYS):
+        return key
+    for block in blocks:
+        is_unknown = isinstance(kind := block.get("type"), str) and kind not in _KNOWN_BLOCKS and not _is_result(block)
+        if is_unknown and _TOOL_USE.search(kind := str(kind).removesuffix(" part")):
+            return kind_name(kind)
+    return None
 
 
 def _call(call: Any) -> Call:

@@ -37,7 +37,8 @@ def _weight(value: Any, depth: int = 0) -> int:
         return len(value)
     if depth > 6 or not isinstance(value, dict | list | tuple):
         return 16
-    return sum(_weight(item, depth + 1) + 64 for item in (value.values() if isinstance(value, dict) else value))
+    items = value.values() if isinstance(value, dict) else value
+    return 64 * len(items) + sum([len(item) if type(item) is str else _weight(item, depth + 1) for item in items])
 
 
 class Tracker:
@@ -87,7 +88,7 @@ class Tracker:
             record = converter.span(span, call.attributes, call.events) if call else converter.span(span)
             if self.on_ended and group and not call:
                 self.on_ended(group, record)
-            size = call.size if call else _weight([record.attributes, *(event.attributes for event in record.events)])
+            size = call.size if call else _weight([record.attributes, *[event.attributes for event in record.events]])
             record = replace(record, flags=record.flags & ~SAMPLED) if hidden else record
             queued = self.put(group, record, span_id, size) or self._put_outline(group, record, span_id)
         except Exception as error:
