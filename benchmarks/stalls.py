@@ -97,6 +97,10 @@ def measure(loop: str, contender: str, url: str) -> None:
         trace.set_tracer_provider(provider := TracerProvider())
         provider.add_span_processor(SimpleSpanProcessor(exporter := Encoding()))
         flush = provider.force_flush if contender == "stock" else ours_graded(None)[2]
+    for attributes in conversations("GenAI, 13 KB", 0)[0][2]:  # What is loaded at first use is left out.
+        with trace.get_tracer("first").start_as_current_span("invoke_agent", attributes=_TURN):
+            trace.get_tracer("first").start_span("chat", attributes=attributes).end()
+    flush()
     gc.freeze()  # A full collection of the load itself would be the longest stall on both sides.
     longest = under_gevent(chats, flush) if loop == "gevent" else asyncio.run(under_asyncio(chats, flush))
     print(longest, made, exporter.spans if loop == "asyncio" else 0)

@@ -10,7 +10,7 @@ MARKER = "[REDACTED:"  # How whatever the filter put in place of a secret begins
 MALFORMED: Any = object()
 
 
-def parse(text: str) -> Any:
+def parse(text: str | bytes) -> Any:
     """The value of JSON text, or MALFORMED."""
     try:
         return msgspec.json.decode(text)

@@ -38,7 +38,7 @@ from evaltrace._dialects._exchange import (
     outline,
     pair_by_place,
 )
-from evaltrace._dialects._histories import messages_in
+from evaltrace._dialects._histories import history_in
 from evaltrace._dialects._live import CONTEXT_TYPES, detached_span, may_be_a_run
 from evaltrace._dialects._lookup import (
     EXHAUSTED,

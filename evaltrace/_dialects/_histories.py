@@ -5,6 +5,8 @@ import msgspec
 MAX_BYTES = 8 << 20  # Of the histories that are kept. They are all forgotten at once.
 MIN_HISTORY = 1000
 _MAX_ADDED = 16
+_LIST_KEYS = ("messages", "contents", "input")
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -52,3 +54,18 @@ def messages_in(text: str) -> list[bytes] | None:
         except (msgspec.MsgspecError, UnicodeError, RecursionError):
             return None
     return messages
+
+
+def history_in(text: str) -> tuple[str, list[bytes], str] | None:
+    """The messages in a list of them or in the body of a request, with what stands before and after their list."""
+    listed = text
+    if len(text) >= MIN_HISTORY and text.startswith("{"):
+        try:
+            listed = bytes(next(filter(None, map(_members(text).get, _LIST_KEYS)), b"")).decode()
+        except (msgspec.MsgspecError, UnicodeError, RecursionError):
+            return None
+        listed = listed[1:-1] if listed.startswith("[[") else listed  # LangChain lists its prompts.
+    if (messages := messages_in(listed)) is None:
+        return None
+    before, _, after = ("", "", "") if listed is text else text.partition(listed)
+    return before, messages, after

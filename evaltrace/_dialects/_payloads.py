@@ -6,6 +6,7 @@ from evaltrace import _names as names
 from evaltrace._content import MALFORMED, dig, optional_text, parse, text_of, value_of
 from evaltrace._dialects._chat import reports_failure, words
 from evaltrace._dialects._dialect import Arguments, Keys, Result
+from evaltrace._dialects._histories import messages_in
 from evaltrace._dialects._tables import dialects_of, merged
 from evaltrace._records import Span
 
@@ -91,17 +92,20 @@ def _message(item: Any) -> tuple[str, Any]:
 
 def _said(found: str, roles: tuple[str, ...]) -> str | None:
     """What one side said last, if this is a list of messages or a state that holds one. Otherwise the text itself."""
-    value = parse(found) if found.startswith(("{", "[")) else MALFORMED
+    value = messages_in(found) or (parse(found) if found.startswith(("{", "[")) else MALFORMED)
     if isinstance(value, dict):
         paths = (("messages",), ("outputs", "messages"), ("inputs", "messages"), ("contents",))
         if isinstance(prompt := value.get("prompt"), str) and "user" in roles:
             return prompt
         lists = [dig(value, *path) for path in paths] + [[value.get("content")]]
         value = next((one for one in lists if isinstance(one, list) and one and isinstance(one[-1], dict | list)), None)
-    messages = [_message(item) for item in value] if isinstance(value, list) else []
-    if not any(role in ("user", "human", "assistant", "ai", "model") for role, _ in messages):
-        return found
-    return next((said for role, content in reversed(messages) if role in roles and (said := words(content))), None)
+    is_chat = False
+    for item in reversed(value) if isinstance(value, list) else ():
+        role, content = _message(parse(item) if isinstance(item, bytes) else item)
+        if role in roles and (said := words(content)):
+            return said
+        is_chat = is_chat or role in ("user", "human", "assistant", "ai", "model")
+    return None if is_chat else found
 
 
 def words_in(span: Span, text: str) -> str:

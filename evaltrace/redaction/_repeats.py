@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from evaltrace import _dialects
 from evaltrace.redaction._hits import to_bytes, to_text
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._record_rules import RecordRules
@@ -13,12 +14,25 @@ from evaltrace.redaction._seen import CLEAN, Outcome
 from evaltrace.redaction._values import ValuePass
 
 LEARNING = object()  # In place of the known values: the texts are read only for what they teach.
+_STAND_IN = '[{"messages":"here"}]'
 _ALL_CLEAN = itertools.repeat(CLEAN)
 _S = TypeVar("_S", str, bytes)
 
 
 class RepeatingPass(ValuePass):
     rules: RecordRules
+
+    def _repeated(self, text: str, values: object, *, is_history: bool) -> str:
+        """For text that many spans hold. No secret runs from one message of a history into the next."""
+        before, messages, after = (is_history and _dialects.history_in(text)) or ("", [], "")
+        if messages:
+            around = self._each([before + _STAND_IN + after], values)[0] if before else _STAND_IN
+            if around.count(_STAND_IN) == 1:  # Or else the list's own key is designated.
+                clean = self._each(messages, values)
+                if clean is messages and around == before + _STAND_IN + after:
+                    return text
+                return around.replace(_STAND_IN, to_text(b"[%b]" % b",".join(clean)))
+        return self._each([text], values)[0]
 
     def _each(self, texts: list[_S], values: object) -> list[_S]:
         """Filters the texts that are new, and repeats for the others what it did before."""

@@ -12,10 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from evaltrace import _dialects, _names
-from evaltrace._dialects import messages_in
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
 from evaltrace.redaction import _chunks
-from evaltrace.redaction._hits import to_text
 from evaltrace.redaction._memory import Memory
 from evaltrace.redaction._record_rules import (
     CONVENTIONS,
@@ -36,6 +34,7 @@ _DROPPED = object()
 _MANY = 24
 _NUMBERS = (int, float, bool)
 _HISTORIES = _dialects.HISTORY_KEYS
+_SAID_ONCE = _dialects.PAYLOAD_KEYS - _HISTORIES | {_names.MESSAGES}
 _FLAT = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.\d+\.[a-z_.\d]+")
 _SHARED = (Resource, Scope)
 
@@ -93,10 +92,10 @@ class RecordPass(RepeatingPass):
         finally:
             self._all_content = False
 
-    def _drop(self, value: Any) -> None:
+    def _drop(self, value: Any, key: str = "") -> None:
         # Content that is not exported still names the values to remove from what is, such as an error message.
-        if self.recalled is None and type(value) is str and (history := messages_in(value)):
-            self._each(history, LEARNING)
+        if self.recalled is None and type(value) is str and key not in _SAID_ONCE:
+            self._repeated(value, LEARNING, is_history=key in _HISTORIES)
         elif self.recalled is None:
             self.learn_from(value)
         self.lost = True
@@ -155,7 +154,9 @@ class RecordPass(RepeatingPass):
                 return self.keyed(detector, key, value, 0)
             if type(value) is not str:
                 return self.value(value)
-            return self._history(value) if kind == "content" and key in _HISTORIES else self.text(value)
+            if len(value) <= CACHED_LENGTH or key in _SAID_ONCE or self.memory.full:
+                return self.text(value)
+            return self._repeated(value, self.recalled and self.recalled.identity, is_history=key in _HISTORIES)
         return self._fixed.text(value, name=True) if type(value) is str else self._fixed.value(value)
 
     def _meet(self, key: str) -> tuple[KeyKind, str | None]:
@@ -169,13 +170,6 @@ class RecordPass(RepeatingPass):
         if is_simple and remember(rules.simple_keys, key):
             rules.simple_keys[key] = kind == "content" or not _dialects.is_metadata(key)
         return entry
-
-    def _history(self, text: str) -> str:
-        """No secret runs from one message into the next."""
-        if (messages := messages_in(text)) is None or self.memory.full:
-            return self.text(text)
-        clean = self._each(messages, self.recalled and self.recalled.identity)
-        return text if clean is messages else to_text(b"[%b]" % b",".join(clean))
 
     def _flattened(self, attributes: Attributes) -> Attributes:
         """A history that is written as several attributes for each message."""
@@ -211,7 +205,7 @@ class RecordPass(RepeatingPass):
             return value
         lost = self.lost
         for part in value if key == _names.MESSAGES and type(value) is list else [{key: value} if detector else value]:
-            self._drop(part)
+            self._drop(part, key)
         if kind == "content" or self._all_content:
             return _DROPPED
         self.lost = lost  # Grading reads no attribute that we do not know.

@@ -27,6 +27,9 @@ def chats():
 def model_span(form, history):
     if form == "json":
         attributes = {"gen_ai.input.messages": json.dumps(history)}
+    elif form != "flattened":
+        body = {"model": "m", "messages": [history] if form == "prompts" else history, "user": "ada@example.com"}
+        attributes = {"input.value": json.dumps(body), "gen_ai.system_instructions": json.dumps(history[:8])}
     else:
         keys = ("role", "content")
         attributes = {
@@ -36,11 +39,11 @@ def model_span(form, history):
 
 
 def values_of(span):
-    return {key: json.loads(text) if key == "gen_ai.input.messages" else text for key, text in span.attributes.items()}
+    return {key: json.loads(text) if key.startswith(("gen_ai.", "input.")) else text for key, text in span.attributes.items()}
 
 
 @pytest.mark.parametrize("content", ["redacted", "none"])
-@pytest.mark.parametrize("form", ["json", "flattened"])
+@pytest.mark.parametrize("form", ["json", "flattened", "request", "prompts"])
 def test_what_is_remembered_of_messages_changes_no_result(chats, form, content, monkeypatch):
     monkeypatch.setattr(_seen, "MAX_BYTES", 40_000)
     error = Span("1" * 32, "3" * 16, "", "step", 1, 2, status_message=" ".join(str(one["content"]) for one in chats[0]))
@@ -54,7 +57,23 @@ def test_what_is_remembered_of_messages_changes_no_result(chats, form, content, 
     quick = filtered()
     monkeypatch.setattr(_histories, "MIN_HISTORY", 10**9)
     monkeypatch.setattr(_walker, "_MANY", 10**9)
+    monkeypatch.setattr(_walker, "_SAID_ONCE", {key for span in spans for key in span.attributes})
     assert quick == filtered()
+
+
+def test_a_requests_messages_go_whole_when_their_own_key_is_designated(chats):
+    (span,) = Filter(Policy(content="redacted", fields=["messages"])).records([model_span("request", chats[0])])
+    assert json.loads(span.attributes["input.value"])["messages"] == "[REDACTED:field]"
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": "), (" , ", ":")])
+def test_a_history_is_split_alike_whatever_came_before_it(chats, separators):
+    chat, edited = chats[0], [{"role": "user", "content": "x" * len(chats[0][0]["content"])}, *chats[0][1:]]
+    nested = [*chat[:-1], chat[-1] | {"earlier": chat[:2]}]
+    for history in (*(chat[:end] for end in range(12, len(chat) + 1)), edited, chat[2:], nested, chat):
+        messages = _histories.messages_in(json.dumps(history, separators=separators))
+        assert list(map(json.loads, messages)) == history
+    assert _histories.messages_in(json.dumps(chat)[:-1] + ', {"role": }]') is None
 
 
 def designated(value, fields, under=False):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evaltrace._pipeline import Router
 from evaltrace._records import Record
 from evaltrace.exporters import by_signal
+from evaltrace.sdk._collect._pace import Pace
 from evaltrace.sdk._otel._bridge import LogBridge, SpanBridge
 from evaltrace.sdk._otel._convert import within_limit
 from evaltrace.sdk._otel._protect import without_literals
@@ -21,7 +22,7 @@ class Delivery:
     from_environment: bool  # Our destinations come from the `OTEL_*` variables.
     unguarded_exporters: Sequence[str]  # Exporters on providers that we could not join.
 
-    def deliver(self, records: list[Record]) -> None:
+    def deliver(self, records: list[Record], pace: Pace) -> None:
         if (limit := self.length_limit) is not None:
             records = [within_limit(record, limit) for record in records]
         signals = by_signal(records)
@@ -32,6 +33,7 @@ class Delivery:
             if bridge.guarded:
                 for record in without_literals(signals.get(bridge.signal, ()), self.router.filter):
                     bridge.pass_on(record)
+                    pace.give_way()
 
     def flush_guarded(self, timeout_seconds: float) -> bool:
         bridges = [bridge for bridge in self.bridges if bridge.guarded]

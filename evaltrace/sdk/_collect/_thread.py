@@ -62,6 +62,8 @@ class PipelineThread:
         if self.is_here:
             return
         in_loop = "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
+        if in_loop:
+            self._worker.pace.note_event_loop()
         steps, seconds = (
             (self._worker.drain, self._worker.export_outside_runs),
             _LOOP_SECONDS if in_loop else _INLINE_SECONDS,

@@ -3,7 +3,6 @@
 import functools
 import time
 from collections.abc import Callable, Sequence
-from types import BuiltinFunctionType
 
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from evaltrace._records import Log, Record, Span
 from evaltrace.run import Graded
 from evaltrace.sdk._collect._held_spans import called_out, to_grade, weight, with_labels
 from evaltrace.sdk._collect._open_run import OpenRun
+from evaltrace.sdk._collect._pace import Pace
 from evaltrace.sdk._collect._tracker import MAX_BYTES, Item, Tracker
 from evaltrace.sdk._otel._convert import SAMPLED
 from evaltrace.sdk._otel._private import attributes_of
@@ -27,7 +27,6 @@ MAX_OPEN_GROUPS = 10_000
 MAX_GROUP_SPANS = 10_000
 _FAILURES_PER_SECOND, _FAILURES_AT_ONCE = 1, 20  # Failed runs that are exported although the sampler dropped them.
 _SUBMIT_RECORDS, _SUBMIT_BYTES = 512, 2 << 20
-_GREENLET_SECONDS = 0.01
 
 
 class Worker:
@@ -37,7 +36,7 @@ class Worker:
         self,
         tracker: Tracker,
         router: Router,
-        deliver: Callable[[list[Record]], None],
+        deliver: Callable[[list[Record], Pace], None],
         reporter: Callable[[Sequence[Record]], None] | None = None,
     ) -> None:
         self._tracker, self._router, self._deliver, self._reporter = tracker, router, deliver, reporter
@@ -47,8 +46,7 @@ class Worker:
         self._allowance, self._allowance_at = float(_FAILURES_AT_ONCE), time.monotonic()
         self.failures = 0
         self.abandoned = False  # The process is ending, and cannot wait for the rest.
-        # Under gevent or eventlet our thread is a greenlet, which nothing preempts.
-        self._is_greenlet, self._yield_at = not isinstance(time.sleep, BuiltinFunctionType), 0.0
+        self.pace = Pace()
 
     def drain(self) -> None:
         """Handles what was queued when it was called, and no more, so that a busy app cannot keep it going."""
@@ -285,9 +283,7 @@ class Worker:
     def _submit_if_full(self) -> None:
         if len(self._ready) >= _SUBMIT_RECORDS or self._ready_bytes >= _SUBMIT_BYTES:
             self._submit()
-        if self._is_greenlet and time.monotonic() > self._yield_at:
-            time.sleep(0.001)
-            self._yield_at = time.monotonic() + _GREENLET_SECONDS
+        self.pace.give_way()
 
     def give_up(self) -> int:
         """Hands on what is ready, and says how many records will never be."""
@@ -299,7 +295,7 @@ class Worker:
         ready, self._ready, self._ready_bytes = self._ready, [], 0
         try:
             if ready:
-                self._deliver(ready)
+                self._deliver(ready, self.pace)
         except Exception as error:
             self._failed("exporting spans", error, len(ready))
 
