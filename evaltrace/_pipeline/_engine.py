@@ -149,7 +149,7 @@ class Engine(Pipeline):
             results = [self._grade(run, prepared) for run in prepared.runs]
         except Exception as error:
             self._failed("grading", error, runs=1)
-        return Evaluation(prepared.records, results, prepared.sent, parts)
+        return Evaluation(prepared.records, results, prepared.sent, parts, learnt=prepared.written)
 
     def _grade(self, run: Run, prepared: Prepared) -> Graded:
         graded = self._sessions.grade(self.grader, run, written=prepared.written)
@@ -231,9 +231,10 @@ class Engine(Pipeline):
             self.monitor.dropped("internal_error", runs)
 
     def redacted(
-        self, records: Sequence[Record], memory: Memory | None = None, sessions: Iterable[str | None] = ()
-    ) -> list[Record]:
-        clean = super().redacted(records, memory, sessions)
+        self, records: Sequence[Record], memory: Memory | None = None, sessions: Iterable[str | None] = (),
+        *, learnt: bool = False,
+    ) -> list[Record]:  # fmt: skip
+        clean = super().redacted(records, memory, sessions, learnt=learnt)
         if self.removed:
             self.monitor.redacted(self.removed)
             self.removed = Counter()

@@ -29,6 +29,7 @@ class Evaluation(Struct, frozen=True):
     results: list[Graded]
     sent: Sequence[Span] = ()  # Released before the run ended, or by another host.
     parts: Sequence[Graded] = ()  # Of runs that are counted elsewhere.
+    learnt: bool = False  # The records' designated values are in the memory already.
 
 
 def sessions_of(records: Iterable[Record], known: Iterable[str | None]) -> set[str]:
@@ -100,7 +101,8 @@ class Pipeline:
             ]
         except Exception as error:
             self._failed("recording verdicts", error)
-        return (by or self).redacted(records, memory, {graded.run.session for graded in evaluation.results})
+        sessions = {graded.run.session for graded in evaluation.results}
+        return (by or self).redacted(records, memory, sessions, learnt=evaluation.learnt and by in (None, self))
 
     def overdue(self, *, everything: bool = False) -> Iterator[list[Span]]:
         """The runs that waited in vain for their next trace. Evaluate each like any other."""
@@ -143,14 +145,15 @@ class Pipeline:
         return result
 
     def redacted(
-        self, records: Sequence[Record], memory: Memory | None = None, sessions: Iterable[str | None] = ()
-    ) -> list[Record]:
+        self, records: Sequence[Record], memory: Memory | None = None, sessions: Iterable[str | None] = (),
+        *, learnt: bool = False,
+    ) -> list[Record]:  # fmt: skip
         """The records belong to these conversations, and to any that they name."""
         if not (records and self.contract.redaction.fields):
             return self.filter.records(records, memory, self.removed) if records else []
         memory = Memory() if memory is None else memory
         known = {session: _values.recall(self.store, session, memory) for session in sessions_of(records, sessions)}
-        clean = self.filter.records(records, memory, self.removed)
+        clean = self.filter.records(records, memory, self.removed, _learnt=learnt)
         for session, values in known.items():
             self._keep(session, memory, values)
         return clean

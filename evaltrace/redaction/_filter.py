@@ -34,12 +34,13 @@ class Filter:
         self._literals = [to_bytes(literal) for literal in self.policy.literals]
 
     def _apply(
-        self, kind: type[_P], work: Callable[[_P], _T], memory: Memory | None = None, counts: Counter[str] | None = None
-    ) -> _T:
+        self, kind: type[_P], work: Callable[[_P], _T], memory: Memory | None = None,
+        counts: Counter[str] | None = None, *, learnt: bool = False,
+    ) -> _T:  # fmt: skip
         memory = Memory() if memory is None else memory
-        walk = kind(self._rules, memory, recall=False)
+        walk = kind(self._rules, memory, recall=learnt and bool(memory))
         result = work(walk)
-        if memory:
+        if memory and walk.recalled is None:
             walk = kind(self._rules, memory, recall=True)
             result = work(walk)
         if counts is not None and walk.counts:
@@ -77,14 +78,16 @@ class Filter:
         return document
 
     def records(
-        self, records: Sequence[Record], memory: Memory | None = None, counts: Counter[str] | None = None
-    ) -> list[Record]:
+        self, records: Sequence[Record], memory: Memory | None = None, counts: Counter[str] | None = None,
+        *, _learnt: bool = False,
+    ) -> list[Record]:  # fmt: skip
         """Filters the records of one run. `memory` carries its designated values from one call to the next."""
         if self.policy.content == "none" or self.policy.content_sample < 1:
             records = self._quoting.withheld(records, removed := list[object]())
             if removed:
                 self.learn(removed, memory := Memory() if memory is None else memory)
-        return self._apply(RecordPass, lambda walk: [walk.record(record) for record in records], memory, counts)
+        # `_learnt`: they have been through `learn_records`, which saves a pass.
+        return self._apply(RecordPass, lambda walk: list(map(walk.record, records)), memory, counts, learnt=_learnt)
 
     def without_content(self, records: Sequence[Record]) -> list[Record]:
         """Records that have been filtered, as they would be under `content: none`."""

@@ -307,7 +307,7 @@ def test_switching_the_guard_off_makes_the_apps_exporter_leak(app):
 @pytest.mark.parametrize("route", ["our sender", "the app's exporter"])
 @pytest.mark.parametrize("last_check", [True, False])
 def test_the_last_check_alone_withholds_a_literal(app, route, last_check, monkeypatch):
-    monkeypatch.setattr(Filter, "records", lambda self, records, *_: list(records))
+    monkeypatch.setattr(Filter, "records", lambda self, records, *_, **__: list(records))
     if not last_check:
         monkeypatch.setattr(Filter, "holds_literal", lambda self, payload: False)
     monkeypatch.setitem(

@@ -39,7 +39,10 @@ def model_span(form, history):
 
 
 def values_of(span):
-    return {key: json.loads(text) if key.startswith(("gen_ai.", "input.")) else text for key, text in span.attributes.items()}
+    return {
+        key: json.loads(text) if key.startswith(("gen_ai.", "input.")) else text
+        for key, text in span.attributes.items()
+    }
 
 
 @pytest.mark.parametrize("content", ["redacted", "none"])

@@ -171,7 +171,7 @@ def test_the_probe_fails_when_the_filter_does(app, monkeypatch):
     assert not app.receiver.payloads
     monkeypatch.setattr(_probe, "EVERY_SECONDS", 0)
     app.configure()
-    monkeypatch.setattr(Filter, "records", lambda self, records, *_: records)
+    monkeypatch.setattr(Filter, "records", lambda self, records, *_, **__: records)
     assert app.metric("evaltrace_redaction_probe_ok") == 0
 
 
