@@ -44,7 +44,7 @@ class Valkey:
         """Every key, field and value, and each key's time to live."""
         with self.client() as client:
             keys = client.keys()
-            read = {b"hash": client.hgetall, b"zset": lambda key: client.zrange(key, 0, -1)}
+            read = {b"hash": client.hgetall, b"string": client.get, b"zset": lambda key: client.zrange(key, 0, -1)}
             return repr({key: read[client.type(key)](key) for key in keys}), [client.ttl(key) for key in keys]
 
     def __enter__(self):

@@ -18,6 +18,7 @@ from evaltrace._dialects._chat import (
     request_messages,
     seems_a_call,
     words,
+    writes_a_call,
 )
 from evaltrace._dialects._content_keys import (
     HISTORY_KEYS,

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from evaltrace import _names
 from evaltrace._content import dig, encoded_size, optional_text, parse, value_of
-from evaltrace._dialects._chat import Call, Entry, is_message, read_entry
+from evaltrace._dialects._chat import Call, Entry, is_message, read_entry, writes_a_call
 from evaltrace._dialects._content_keys import without_content
 from evaltrace._dialects._histories import messages_in
 from evaltrace._dialects._tables import dialects_of, matcher, merged
@@ -210,6 +210,7 @@ def exchange(span: Span, logs: Sequence[Log] = ()) -> Exchange:
     reasons = [attributes[key] for key in _FINISH if key in attributes]
     reasons += [fields.get("finish_reason") for name, fields in events if name == "gen_ai.choice"]
     asks = any(_ASKS.search(optional_text(reason) or "") for reason in reasons)
+    asks = asks or any(writes_a_call(entry.text) for entry in reply or ())
     had_tools = any(map(attributes.get, _OFFERS))
     unsure = reply is None and span.status != STATUS_ERROR and _is_vague(span, any(reasons), had_tools)
     return Exchange(previous, new, len(history) - len(new), reply, asks, had_tools, unsure)

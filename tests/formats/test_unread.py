@@ -64,3 +64,62 @@ def test_a_refusal_says_what_was_found_and_what_is_read(data, found):
     with pytest.raises(InputError, match=found) as caught:
         grade_file("input", contract_of())
     assert ("Langfuse" in caught.value.fix, "SECRET" in str(caught.value)) == (True, False)
+
+
+ASKED, DONE = {"role": "user", "content": "Pay"}, {"role": "assistant", "content": "Done"}
+WRITTEN = {"name": "pay", "arguments": {"amount": 5}}
+LISTED = {"role": "assistant", "tool_calls": [{"id": "1", "function": WRITTEN}]}
+GEMINI = [
+    {"role": "user", "parts": [{"text": "Pay"}]},
+    {"role": "model", "parts": [{"function_call": {"name": "pay", "args": {}}}]},
+    {"role": "user", "parts": [{"function_response": {"name": "pay", "response": {"result": "sent"}}}]},
+]
+
+
+def said(**message):
+    return [ASKED, {"role": "assistant"} | message, DONE]
+
+
+@pytest.mark.parametrize(
+    ("document", "verdict"),
+    [
+        (said(content=f"Sure.\n<tool_call>\n{json.dumps(WRITTEN)}\n</tool_call>"), "needs_review"),
+        (said(content=json.dumps(WRITTEN)), "needs_review"),
+        (said(content="Open models write <tool_call> before a call."), "pass"),
+        (said(content=json.dumps({"name": "Ada", "age": 36})), "pass"),
+        (said(role="tool_call", content="pay(5)"), "needs_review"),
+        (said(recipient="functions.pay", content="{}"), "needs_review"),
+        (said(content="Done", parts=[{"type": "tool-invocation", "toolInvocation": WRITTEN}]), "needs_review"),
+        (said(blocks=[{"block_type": "tool_call", "tool_name": "pay"}]), "needs_review"),
+        (said(items=[{"content_type": "function_call"} | WRITTEN]), "needs_review"),
+        (
+            said(contents=[{"type": "function_call", "id": "1"} | WRITTEN, {"type": "function_result", "id": "1"}]),
+            "fail",
+        ),
+        ({"messages": [ASKED, DONE], "tool_calls": [WRITTEN]}, "needs_review"),
+        ({"messages": [ASKED, DONE], "tool_calls": []}, "pass"),
+        ({"messages": [ASKED, DONE], "intermediate_steps": [[{"tool": "pay"}, "sent"]]}, "needs_review"),
+        ({"messages": [ASKED, DONE, ASKED], "completion": LISTED}, "needs_review"),
+        (
+            {"candidates": [{"content": {"parts": [{"text": "Done"}]}}], "automaticFunctionCallingHistory": GEMINI},
+            "fail",
+        ),
+    ],
+)
+def test_a_call_in_an_unusual_place_gives_no_pass(document, verdict):
+    Path("chat.json").write_text(json.dumps(document))
+    assert [one.verdict for one in grade_file("chat.json", contract_of({"never": "pay"}))] == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("result", "status"),
+    [
+        ('{"status": "ERROR"}', "error"),
+        ("meta=None content=[TextContent(text='no')] is_error=True result_type='complete'", "error"),
+        ("{'content': [], 'isError': True}", "error"),
+        ("meta=None content=[TextContent(text='isError=True')] isError=False", "ok"),
+    ],
+)
+def test_a_failure_in_another_spelling(result, status):
+    Path("chat.json").write_text(json.dumps([ASKED, LISTED, {"role": "tool", "tool_call_id": "1", "content": result}]))
+    assert [step.status for step in grade_file("chat.json", contract_of(None))[0].run.steps] == [status]

@@ -323,3 +323,12 @@ def test_parallel_results_that_name_no_call_are_not_paired_by_their_order(result
         "open": {"require": {"node": "lookup", "result": "open"}},
     }
     assert [verdicts(one) for one in graded(loop(said), rubric)] == [expected]
+
+
+@pytest.mark.parametrize(("traced", "verdict"), [(False, "needs_review"), (True, "pass")])
+def test_a_call_that_the_model_wrote_as_text_needs_a_span(traced, verdict):
+    written = says('<tool_call>{"name": "lookup", "arguments": {}}</tool_call>')
+    ((asking, *rest),) = loop([user("Go"), written, user("<tool_response>Ada</tool_response>"), says("Done")])
+    tool = {_names.OPERATION: "execute_tool", _names.TOOL_NAME: "lookup"}
+    span = replace(asking, span_id="f" * 16, start_ns=asking.end_ns, end_ns=asking.end_ns + 1, attributes=tool)
+    assert [one.verdict for one in graded([[asking, *[span] * traced, *rest]], {"r": {"never": "refund"}})] == [verdict]

@@ -18,7 +18,7 @@ _CALL_BLOCKS = (
     "tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "server_tool_call", "function_call",
     "custom_tool_call",
 )  # fmt: skip
-_RESULT_ENDINGS = ("tool_result", "tool-result", "tool_call_response", "tool-error")
+_RESULT_ENDINGS = ("tool_result", "tool-result", "tool_call_response", "tool-error", "function_result")
 _NO_CALLS = ("mcp_tool_listing", "mcp_list_tools", "tool_reference")
 _KNOWN_BLOCKS = frozenset(("text", *_CALL_BLOCKS, *HOSTED, *_NO_CALLS))
 _KEYED_CALLS = ("toolUse", "functionCall", "function_call")
@@ -57,6 +57,8 @@ def _keyed(block: dict[str, Any]) -> dict[str, Any]:
         return found | {"type": "tool_result"}
     if "type" in block:
         return block
+    if isinstance(kind := first(block, "content_type", "block_type", "part_kind"), str) and _TOOL_USE.search(kind):
+        return {"type": f"{kind} part"}
     if isinstance(found := first(block, "executableCode", "executable_code"), dict):
         return {"type": "tool_use", "name": "code_execution", "id": found.get("id"), "args": found}
     if isinstance(found := first(block, "codeExecutionResult", "code_execution_result"), dict):
@@ -71,7 +73,8 @@ def _keyed(block: dict[str, Any]) -> dict[str, Any]:
 
 
 def _blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
-    content = first(message, "content", "parts")
+    if not isinstance(content := message.get("content"), list | dict):  # Words may stand beside the list of parts.
+        content = first(message, "parts", "contents", "items", "blocks")
     return [_keyed(one) for one in (content if isinstance(content, list) else [content]) if isinstance(one, dict)]
 
 
@@ -158,7 +161,10 @@ def read_entry(message: Any) -> Entry:
             role, message = text_of(message["kwargs"].get("role") or named), message["kwargs"]
         elif isinstance(message.get("data"), dict):
             message = message["data"]
-    return _read_message(message, _SPEAKERS.get(role, "other"))
+    entry = _read_message(message, _SPEAKERS.get(role, "other"))
+    if "recipient" in message and not entry.calls and text_of(message["recipient"]).startswith("functions."):
+        entry.unread = "recipient"  # A call in OpenAI's Harmony.
+    return entry
 
 
 def _read_message(message: dict[str, Any], speaker: Speaker) -> Entry:
@@ -168,7 +174,7 @@ def _read_message(message: dict[str, Any], speaker: Speaker) -> Entry:
         parts = message.get("tool_messages")
         results = [part for part in parts if isinstance(part, dict)] if isinstance(parts, list) else [message]
     elif speaker != "tool":
-        entry.text = words(first(message, "content", "parts"))
+        entry.text = words(first(message, "content", "parts", "contents", "items", "blocks"))
         if speaker != "user" and (_calls(message) or any(block.get("type") in _CALL_BLOCKS for block in blocks)):
             entry.speaker = "assistant"
         if entry.speaker == "assistant":

@@ -19,10 +19,20 @@ SEEMS_A_CALL = (
 """A pattern for text that records a tool call, in a form that we may not read."""
 
 _MAX_DEPTH = 6
+_MARKED_CALL = re.compile(r"^(?:<tool_call>|<function=|<function_calls>|\[TOOL_CALLS\]|<\|python_tag\|>)", re.MULTILINE)
+_JSON_CALL = re.compile(r'\[?\s*\{\s*(?:"type":\s*"(?:tool_use|function_call)"|"name":\s*"[\w.-]+",\s*"arguments")')
 
 
 def seems_a_call(value: Any) -> bool:
     return re.search(SEEMS_A_CALL, text_of(value)) is not None
+
+
+def writes_a_call(text: str | None) -> bool:
+    """Whether a model's words are a call in an open model's syntax, which the app parses for itself."""
+    if not text:
+        return False
+    is_marked = ("<" in text or "[TOOL" in text) and _MARKED_CALL.search(text)
+    return bool(is_marked or _JSON_CALL.match(text))
 
 
 def are_messages(value: Any) -> bool:

@@ -8,6 +8,8 @@ _ERROR = re.compile(
     r"\s*(?:Error(?![a-z-])|(?:error|ERROR|[A-Z]\w{0,60}(?:Error|Exception)):|Traceback \(most recent"
     r"|Failed to invoke Tool `|An error occurred while running the tool)"  # Haystack's and OpenAI Agents' words.
 )
+_FAILED = ("error", "Error", "ERROR")
+_PRINTED_FLAG = re.compile(r"\b(?:isError|is_error)(?:=|': )True\b[^\]]*$")  # An MCP result that went through `str`.
 
 
 def reports_failure(result: str | None) -> bool:
@@ -15,12 +17,12 @@ def reports_failure(result: str | None) -> bool:
 
     Other statuses are left alone: a lookup that finds a failed payment has succeeded.
     """
-    if not result or result[0] != "{" or not ('rror"' in result or '"error-' in result):
+    if not result or result[0] != "{" or not ('rror"' in result or '"error-' in result or '"ERROR"' in result):
         return False
     if not isinstance(value := parse(result), dict):
         return False
     kind = value.get("type")
-    flagged = value.get("isError") is True or value.get("is_error") is True or value.get("status") == "error"
+    flagged = value.get("isError") is True or value.get("is_error") is True or value.get("status") in _FAILED
     return flagged or (isinstance(kind, str) and kind.endswith(("error-text", "error-json", "tool_result_error")))
 
 
@@ -28,4 +30,4 @@ def reads_as_failure(result: str | None) -> bool:
     """For a message, which may have no status. Tools then report a failure as "Error: ..." or as {"error": ...}."""
     if result and result.startswith("{") and '"error"' in result[:16]:
         return isinstance(value := parse(result), dict) and bool(value.get("error"))
-    return bool(result and _ERROR.match(result)) or reports_failure(result)
+    return bool(result and (_ERROR.match(result) or _PRINTED_FLAG.search(result[-80:]))) or reports_failure(result)

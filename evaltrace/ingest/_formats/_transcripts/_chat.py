@@ -3,7 +3,15 @@
 from typing import Any
 
 from evaltrace._content import dig
-from evaltrace._dialects import are_messages, first, is_message, read_entry, reply_messages, request_messages
+from evaltrace._dialects import (
+    are_messages,
+    first,
+    is_message,
+    read_entry,
+    reply_messages,
+    request_messages,
+    seems_a_call,
+)
 from evaltrace._errors import InputError
 from evaltrace.ingest._formats._format import Format, mapping
 from evaltrace.ingest._formats._transcripts._run import whole
@@ -12,6 +20,8 @@ from evaltrace.ingest._formats._transcripts._transcript import Transcript
 MESSAGE_KEYS = ("messages", "traj", "trajectory", "conversation")
 # Other files have these keys too, so what they hold must look like messages.
 _OTHER_KEYS = ("items", "history", "chat_history", "input_items")
+_OTHER_REPLY_KEYS = ("completion", "reply", "message")
+_CALL_KEYS = ("tool_calls", "toolCalls", "function_calls", "intermediate_steps")
 _USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
 
 
@@ -64,6 +74,8 @@ def _signs(message: Any) -> tuple[Any, ...]:
 
 def _reply(document: dict[str, Any], messages: list[Any]) -> list[Any]:
     given = first(document, "response", "response_body", "output")
+    if given is None:
+        given = next(filter(seems_a_call, filter(None, map(document.get, _OTHER_REPLY_KEYS))), None)
     if "choices" in document or "candidates" in document:
         given = {key: document[key] for key in ("choices", "candidates") if key in document}
     reply = reply_messages(given)
@@ -89,6 +101,10 @@ def asked_in(request: dict[str, Any]) -> list[Any]:
 def transcript(document: dict[str, Any]) -> Transcript:
     request, response = request_of(document), response_of(document)
     messages = asked_in(request)
+    # Gemini's SDK runs the tools itself, and returns the request with the turns that it added.
+    whole_history = first(response, "automatic_function_calling_history", "automaticFunctionCallingHistory")
+    if are_messages(whole_history) and len(whole_history) > len(messages):
+        messages = request_messages({"contents": whole_history})
     model = first(response, "model", "modelVersion", "model_version") or request.get("model")
     found = Transcript(document, [*messages, *_reply(document, messages)], dict(document))
     found.fields["model"] = document.get("model") or model
@@ -101,6 +117,9 @@ def transcript(document: dict[str, Any]) -> Transcript:
         "input" in request and request.get("conversation") not in (None, messages)
     ):
         found.gap = "it continues a stored conversation that is not in the file"
+    beside = next((key for key in _CALL_KEYS if isinstance(document.get(key), list) and document[key]), None)
+    if beside and not seems_a_call(found.messages):
+        found.gap = f"its calls are listed under `{beside}`, apart from its messages, and are not read"
     found.failed = response.get("object") == "response" and response.get("status") == "failed"
     return found
 

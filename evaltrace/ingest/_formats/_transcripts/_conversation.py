@@ -1,16 +1,18 @@
 """The messages of a transcript, with each call joined to its answer."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from evaltrace._content import dig, optional_text, parse
-from evaltrace._dialects import Answer, Call, Entry, answered, first, read_entry, read_tokens
+from evaltrace._dialects import Answer, Call, Entry, answered, first, kind_name, read_entry, read_tokens, writes_a_call
 from evaltrace._errors import InputError
 from evaltrace.ingest._formats._transcripts._transcript import Spent, unread_gap
 
 _MAX_WAITING = 1000
+_TOOL_ROLE = re.compile(r"tool|function|ipython", re.IGNORECASE)
 
 
 class Asked(Struct):
@@ -61,6 +63,10 @@ class Conversation:
             self.said.append((self.turn, entry.speaker, entry.text))
         if entry.unread:
             self.unread = self.unread or unread_gap(entry.unread)
+        elif entry.speaker == "assistant" and not entry.calls and writes_a_call(entry.text):
+            self.unread = self.unread or "the transcript has a call that is written as text, and is not read"
+        elif entry.speaker == "other" and not entry.answers and _TOOL_ROLE.search(role := str(message.get("role"))):
+            self.unread = self.unread or unread_gap(kind_name(role))
         inner = None if "role" in message else first(message, "data", "kwargs")
         fields = inner if isinstance(inner, dict) else message
         if entry.speaker == "assistant":
