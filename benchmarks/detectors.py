@@ -1,20 +1,23 @@
 """Recall and false hits on data that other people made, beside Presidio where it is installed.
 
 pip install faker    # and for Presidio's column, ".[presidio]" with spaCy's en_core_web_sm
-python benchmarks/detectors.py [seed]
+python benchmarks/detectors.py [--seed N] [--labelled synth_dataset_v2.json]
 
 The values are Faker's, from all its locales, and libphonenumber's examples. The sentences around them are ours: for
 each type, half say what the value is and half do not. A value is caught if none of its letters or digits is left.
+`--labelled` also measures on presidio-research's set, which is under data/ in presidio-evaluator's source distribution.
 """
 
+import argparse
 import importlib.util
+import json
 import logging
 import random
-import sys
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import phonenumbers
 from faker import Faker
@@ -103,10 +106,27 @@ def presidio() -> Find:
     return lambda text: [(found.start, found.end) for found in analyzer.analyze(text, "en", entities=ENTITIES)]
 
 
+def is_covered(text: str, first: int, last: int, spans: list[tuple[int, int]]) -> bool:
+    return all(any(start <= at < end for start, end in spans) for at in range(first, last) if text[at].isalnum())
+
+
 def is_caught(find: Find, sentence: str, value: str) -> bool:
-    spans = find(sentence.format(value))
-    places = (place for place, character in enumerate(value, sentence.index("{}")) if character.isalnum())
-    return all(any(start <= place < end for start, end in spans) for place in places)
+    text, first = sentence.format(value), sentence.index("{}")
+    return is_covered(text, first, first + len(value), find(text))
+
+
+def measure_labelled(find: Find, file: Path) -> None:
+    caught, stray = {entity: list[bool]() for entity in ENTITIES}, 0
+    for row in (rows := json.loads(file.read_bytes())):
+        text, found = row["full_text"], find(row["full_text"])
+        labels = [(one["start_position"], one["end_position"], one["entity_type"]) for one in row["spans"]]
+        for first, last, entity in labels:
+            caught.get(entity, []).append(is_covered(text, first, last, found))
+        stray += sum(not any(first < end and start < last for first, last, _ in labels) for start, end in set(found))
+    caught["all five"] = [one for entity in ENTITIES for one in caught[entity]]
+    print(f"  {file.name}: {len(rows)} texts, with {stray} hits on unlabelled words")
+    for entity, each in caught.items():
+        print(f"  {entity:<22}{sum(each):>5} of {len(each):<5}{sum(each) / len(each):>7.1%}")
 
 
 def measure(name: str, find: Find, wanted: dict[tuple[str, str], list[str]], others: dict[str, list[str]]) -> float:
@@ -133,10 +153,19 @@ def measure(name: str, find: Find, wanted: dict[tuple[str, str], list[str]], oth
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    seed = int(sys.argv[1]) if sys.argv[1:] else 0
-    Faker.seed(seed)
-    random.seed(seed)
-    data = secrets(), harmless()
-    seconds = measure("evaltrace", ours(), *data)
-    if importlib.util.find_spec("presidio_analyzer"):
-        print(f"\nPresidio took {measure('Presidio', presidio(), *data) / seconds:.0f} times the CPU.")
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--labelled", type=Path)
+    options = parser.parse_args()
+    Faker.seed(options.seed)
+    random.seed(options.seed)
+    data, seconds = (secrets(), harmless()), []
+    finders = {"evaltrace": ours()} | (
+        {"Presidio": presidio()} if importlib.util.find_spec("presidio_analyzer") else {}
+    )
+    for name, find in finders.items():
+        seconds.append(measure(name, find, *data))
+        if options.labelled:
+            measure_labelled(find, options.labelled)
+    if seconds[1:]:
+        print(f"\nPresidio took {seconds[1] / seconds[0]:.0f} times the CPU.")

@@ -1,10 +1,13 @@
-"""Fuzzes the filter's decoders and parsers, and the trace readers with atheris, which is installed apart.
+"""Fuzzes the decoders and parsers of the filter, of `verify` and of traces with atheris, which is installed apart.
 
 python benchmarks/fuzz.py filter -max_total_time=120
+python benchmarks/fuzz.py memory -max_total_time=120
+python benchmarks/fuzz.py verify -max_total_time=120
 python benchmarks/fuzz.py readers -max_total_time=120
 """
 
 import base64
+import gzip
 import io
 import json
 import sys
@@ -15,7 +18,10 @@ import atheris
 
 with atheris.instrument_imports(include=["evaltrace"]):
     from evaltrace import InputError
-    from evaltrace._records import Event, Span
+    from evaltrace._records import Event, Scope, Span
+    from evaltrace._verify._findings import SecretFindings
+    from evaltrace._verify._scan import SecretSearch
+    from evaltrace._verify._values import KnownValues
     from evaltrace.contract import load
     from evaltrace.exporters._json import encode_line
     from evaltrace.exporters._protobuf import encode
@@ -24,8 +30,9 @@ with atheris.instrument_imports(include=["evaltrace"]):
     from evaltrace.ingest._formats._format import Copies
     from evaltrace.ingest._streams import read_pieces
     from evaltrace.redaction import Filter
+    from evaltrace.sdk._collect._designated import designated
 
-LITERAL = "SYNTHETIC_CARD_SENTINEL"
+LITERAL, STREET = "SYNTHETIC_CARD_SENTINEL", "12 Larkspur Row"
 CONTRACT = load(
     {
         "feature": "fuzz",
@@ -40,6 +47,9 @@ CONTRACT = load(
     }
 )
 FILTER, GRADER = Filter(CONTRACT.redaction), Grader(CONTRACT)
+WITHOUT_CONTENT = Filter(CONTRACT.redaction.model_copy(update={"content": "none"}))
+KNOWN = KnownValues(dict.fromkeys([STREET, "Mia", "1984-03-09"], "field"))
+SEARCH = SecretSearch(CONTRACT.redaction, SecretFindings(), values=KNOWN)
 
 
 def is_json(text: str) -> bool:
@@ -59,6 +69,29 @@ def fuzz_filter(data: bytes) -> None:
     assert is_json(clean) or not is_json(text) or "too_deep" in findings
 
 
+def fuzz_memory(data: bytes) -> None:
+    """A designated value, and a history that is long enough to be filtered a message at a time."""
+    value, _, text = data.decode(errors="replace").partition("|")
+    said = [{"address": value}, {"content": f"{text} {STREET.upper()} {value}"}, {"padding": "a b " * 250}]
+    given = {"gen_ai.input.messages": json.dumps([*said, {"address": STREET}]), "raw": f"[{{{text}{' ' * 1000}}}]"}
+    spans = [Span("a" * 32, "b" * 16, "", text, 1, 2, given, 2, value, scope=Scope("crewai"))]
+    for redactor in (FILTER, WITHOUT_CONTENT):
+        first, again = (redactor.records(spans)[0] for _ in range(2))
+        assert first == again
+        assert "filter_error" not in repr(first) or "filter_error" in repr(spans)
+        history = first.attributes.get("gen_ai.input.messages", "[]")
+        assert history.startswith("[REDACTED") or is_json(history)
+        assert STREET.upper() not in history
+
+
+def fuzz_verify(data: bytes) -> None:
+    SEARCH.file(io.BytesIO(data), "file")
+    assert KNOWN.kinds_in([data, gzip.compress(f" {STREET} ".encode())]) == {"field"}
+    text = data.decode(errors="replace")
+    values = list(designated({"address": text, "other": text}, ["address", "*_name"]))
+    KnownValues(dict.fromkeys(values[:3], "field")).kinds_in([data])
+
+
 def fuzz_readers(data: bytes) -> None:
     try:
         for records, _ in read_pieces(io.BytesIO(data), Copies(), lambda _: None, lambda _: None):
@@ -71,6 +104,14 @@ def fuzz_readers(data: bytes) -> None:
 
 
 def seeds(target: str) -> list[bytes]:
+    if target == "verify":
+        texts = [*seeds("filter")[:2], *seeds("readers"), "é a@b.co".encode("utf-16"), b"{'a': ['\\ud83d', 1e9]} &#65;"]
+        return [*texts, *map(gzip.compress, texts)]
+    if target == "memory":
+        return [
+            text.encode()
+            for text in ("1984-03-09|9 März 1984 3/9/84", "Müller|MUELLER İı", "Li|li_3", "{'a': 'x y'}|%41")
+        ]
     if target == "filter":
         text = json.dumps({"address": {"a": "12 Elm"}, "n": 4111111111111111, "b": '{"pwd": "x$"}\n%41&#66;\u200b'})
         others = [
@@ -96,5 +137,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for number, seed in enumerate(seeds(target)):
             Path(folder, str(number)).write_bytes(seed)
-        atheris.Setup([*sys.argv, folder], {"filter": fuzz_filter, "readers": fuzz_readers}[target])
+        targets = {"filter": fuzz_filter, "memory": fuzz_memory, "verify": fuzz_verify, "readers": fuzz_readers}
+        atheris.Setup([*sys.argv, folder], targets[target])
         atheris.Fuzz()

@@ -119,6 +119,10 @@ SHAPES = {
     "tags in a cell": repeated("<b>", "<td>address</td><td>x"),
     "YAML blocks": repeated("password:\n  type: string\n"),
     "keys in code": repeated("password = f(password, "),
+    "passwords in prose": repeated("password for a1 "),
+    "listed columns": repeated("a[1]{id,address}:\n"),
+    "described columns": repeated('{"name":"address"},', '{"columns":[', '],"rows":[[1]]}'),
+    "annotated classes": repeated("class A:\n    token: SomeToken\n"),
     "commands": repeated("mysql -u x "),
     "national numbers": repeated("020 7946 0958, "),
     "IBAN starts": repeated("DE89 "),
@@ -146,7 +150,7 @@ def growth() -> bool:
         base, grown = (min(times) for times in zip(*pairs, strict=True))
         worst = max(worst, grown / base)
         print(f"  {name:<26}{grown / base:>5.1f}x {0.5 / grown:>8.1f} MB/s")
-    print(f"  {'worst':<26}{worst:>5.1f}x (target: at most {MAX_GROWTH})")
+    print(f"  {'worst':<26}{worst:>5.1f}x (fails above {MAX_GROWTH})")
     return worst <= MAX_GROWTH
 
 

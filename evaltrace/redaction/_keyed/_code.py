@@ -19,19 +19,21 @@ _VARIABLE = (
     rb"|[#$]?\{(?:[A-Za-z_.\[\]]*+|\d)\}|%[A-Z_]++%|%(?:\(\w+\))?s|<%=[^%]*+%>"
 )
 _PLACEHOLDER = re.compile(
-    rb"(?:(?:Bearer|Basic|Token) )?(?:%s|<[A-Za-z _-]{2,40}>|\*{3,}|\.\.\.|\xe2\x80\xa6|(?:\xe2\x80\xa2)+|\?|\$\d"
-    rb"|(?i:your[_-][a-z_-]+))" % _VARIABLE
+    rb"(?:(?:Bearer|[Bb]asic|Token) )?(?:%s|<[A-Za-z _.-]{2,40}>|\*{3,}|(?:[a-z]{2,4}[_-])?\.\.\.|\[REDACTED\]"
+    rb"|\xe2\x80\xa6|(?:\xe2\x80\xa2)+|\?|\$\d|(?i:your[_-][a-z_-]+)|REDACTED|%%s:%%s|\{\d?\}:\{\d?\})" % _VARIABLE
 )
 _PLACEHOLDER_AHEAD = re.compile(rb"%s(?![^\s,;)}\]\"'&<`@/\\])" % _PLACEHOLDER.pattern)
 _KEYWORD = re.compile(
     rb"(?:await|new|yield|lambda|async|function|typeof|not|!Ref|!Sub|!GetAtt|!secret|!vault)[ (]"
-    rb"|(?:None|null|nil|NULL|undefined|True|False|true|false)(?![^\s,;)}\]:])|\(\w*\) ?=>"
+    rb"|(?:None|null|nil|NULL|undefined|not_given|NOT_GIVEN|True|False|true|false)(?![^\s,;)}\]:])|\(\w*\) ?=>"
+    rb"|\(\r?\n *+[a-z_]++[ .(]\w|\[[^\n]{1,60} for \w+ in |\(\"\.[a-z_]++\", "
     rb"|(?:[A-Za-z_$]{1,2}|!\d)[,)}](?:\w+[:.]|[{),])|[:)]\w*\s"
 )
 _CALL = re.compile(
     rb"[&*$@]?[A-Za-z_]\w{0,60}+(?:(?:\??\.|->|::)[A-Za-z_]\w{0,60}+){0,8}+!?"
     rb"(?:[(\[](?:[frb]?[\"'`]|[ \t\r]*+\n|[(\[{]|[)\]](?!\w)"
-    rb"|[$&*:{]{0,2}[A-Za-z_][\w.]{0,60}+(?:[)\](\[](?![0-9])|[,= ])|\d{1,4}[)\]](?!\w)))"
+    rb"|[$&*:{]{0,2}[A-Za-z_][\w.]{0,60}+(?:[)\](\[](?![0-9])|[,= ]|:\w{0,20}\])"
+    rb"|-?\d{0,4}:?-?\d{1,4}:?[)\]](?!\w)))"
 )
 _PATH = re.compile(rb"[&*]?([$@]?[A-Za-z_]\w{0,60}+)((?:(?:\??\.|->|::)[A-Za-z_]\w{0,60}+){0,8}+)(?=[\s,;:)}\]!]|\Z)")
 _OWNERS = re.compile(
@@ -41,9 +43,12 @@ _OWNERS = re.compile(
 _TELLING = re.compile(rb"(?i)key|token|pass|pwd|secret|auth|cred|cookie|hash|value|text|name|addr")
 # A class in an annotation. At the end of a line it could be a password, so its name must say more.
 _CLASS = re.compile(
-    rb"(?:[a-z]\w*\.)?_?(?:[A-Z]{1,5}[a-z]+){2,12}(?: [|=] |[,)]\s)"
+    rb"(?:[a-z]\w*\.)?_?(?:[A-Z]{1,6}[a-z]+){2,12}(?: [|=] |[,)]\s)|[A-Z][A-Za-z]{1,80} \| None"
+    rb"|_?(?:[A-Z][a-z]{1,20}){1,8}T(?:[,)]| \|)|[a-z]+\d?\.(?:Cookies|Auth|auth|Credentials|Token)[,)\s]"
     rb"|_?[A-Z][A-Za-z]{0,80}(?:Types?|Config|Settings|Credentials|Cookies|Jar|Auth|Headers)\s"
 )
+_CAMEL_CASE = re.compile(rb"(?:[A-Z]++[a-z]*+){2,20}+\r?\n")
+_IN_CLASS = re.compile(rb"class \w++(?:\([^\n]*\))?:(?:\r?\n(?: {4}[^\n]*+)?|\\n[^\n]*+)++(?<=: )\Z")
 _ANY_CALL = re.compile(rb"[A-Za-z_][\w.]*+\(|[A-Z]++(?:_[A-Z]++)++[,;)\n]")
 _STRING_END = re.compile(rb'(?<=\w)"(?=, ?"\w+":|\})')
 _ARGUMENT_END = re.compile(rb"\)|[,;](?:\s|\Z)| ?\}| (?:or|if|and|\|\||\?\??|&&|\+) |:\r?\n")
@@ -66,6 +71,8 @@ def is_code(data: bytes, start: int, key: bytes, *, spaced: bool) -> bool:
         return True
     if _CLASS.match(ahead) or (spaced and _ANY_CALL.match(ahead)):
         return True
+    if _CAMEL_CASE.match(ahead) and _IN_CLASS.search(data, max(0, start - 600), start):
+        return True
     if ahead[:1] in b":@" and ahead[1:].lower().startswith(key.lower()):  # A parameter of a query.
         return True
     if not (path := _PATH.match(ahead)):
@@ -87,6 +94,6 @@ def is_code(data: bytes, start: int, key: bytes, *, spaced: bool) -> bool:
     return (
         bool(on_self)
         or wanted.endswith(bare)
-        or bare in (b"token", b"key")
+        or bare in (b"token", b"key", b"value", b"auth", b"username")
         or bool(_TELLING.search(name) and (compound or ahead[path.end() : path.end() + 1] == b")"))
     )

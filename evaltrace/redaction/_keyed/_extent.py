@@ -41,14 +41,16 @@ _FALLBACK = re.compile(
     rb"""|[\w.\[\]()"']{1,80} (?:\|\||\?\?|or) )(?=["'])"""
 )
 _SHELL_FALLBACK = re.compile(rb"\$\{\w++:[-=]?([^}$?-][^}]{0,200}+)\}")
+_FILLED = re.compile(rb"""["'][^"',)\s]|(?<!\w\[)\d""")
 _SCALAR = re.compile(rb"[^\s,}\])]*")
 # A quote, a bracket or a backslash in the middle of a word is a part of it.
 _TOKEN = re.compile(
-    rb"""(?:[^\s"'&;,<\\`\xe3\xef]|[&;,](?![\w.-]{1,40}=|[\s"']|\Z)|["'`](?=\w)|<(?!/|\w{1,10}(?: ?/?>| \w+=))"""
-    rb"""|\\(?![nrt"'\\]|\s)|\xe3(?![\x80-\x83])|\xef(?!\xbc))*+"""
+    rb"""(?:[^\s"'&;,<\\`\xe3\xef]|[&;,](?![\w.-]{1,40}=|[\s"'\xe3-\xed]|\Z)|["'`](?=\w)"""
+    rb"""|<(?!/|\w{1,10}(?: ?/?>| \w+=))|\\(?![nrt"'\\]|\s)|\xe3(?![\x80-\x83])|\xef(?!\xbc))*+"""
 )
 _REST_OF_LINE = re.compile(rb"""(?:[^\r\n"\\<]|\\[^nr"]|<(?!/|br))*+""")
 _UNTIL_NEXT_PAIR = re.compile(rb"""(?:[^\r\n"\\&;, ]|[&;, ](?! ?[\w.-]{1,40}=))*+""")
+_KOREAN_ENDING = re.compile("(?:입니다|이에요|예요)\\Z".encode())  # "It is", with no space before it.
 _ELEMENT = re.compile(rb"[^<]*")
 
 
@@ -69,7 +71,7 @@ def value_after(data: bytes, label: Label) -> Extent:
     separator = label.separator
     if separator == b'":' and (plain := _IN_JSON.match(data, label.end)):  # By far the most usual.
         return _group(plain) if plain.lastindex else Extent(plain.end() - 1, _end_of_nesting(data, plain.end() - 1))
-    if separator.endswith(b">") and b"=" not in separator:
+    if separator.endswith(b">") and b"=" not in separator and separator != b" <>":
         cdata = data.startswith(b"<![", label.end) and _MARKED_UP.match(data, label.end)
         end = _end_of(_ELEMENT, data, label.end)
         # With no closing tag, as in "user:<password>@host", it is a blank to fill in.
@@ -104,7 +106,7 @@ def _unquoted(data: bytes, label: Label, start: int, spaced: bool) -> Extent:
         end = _end_of_nesting(data, opening.end() - 1)
         if data[end : end + 1].isalnum() or (data[start] == ord("(") and re.match(rb" \w", data[end : end + 2])):
             return _words(data, label, start)  # The brackets are a part of it, or an aside before it.
-        is_empty = not (in_json or re.search(rb"""["'\d]""", data[start:end]) or (label.designated and not spaced))
+        is_empty = not (in_json or _FILLED.search(data, start, end) or (label.designated and not spaced))
         if is_empty or (spaced and len(opening[0]) > 1):
             return Extent(start, opening.end() if end - start < 200 else end, True)
         return Extent(start, end)
@@ -115,8 +117,10 @@ def _words(data: bytes, label: Label, start: int) -> Extent:
     separator, key = label.separator, label.key.lower()
     end = _end_of(_TOKEN, data, start)
     value = data[start:end]
-    if not re.search(rb"[:=]|\xef\xbc\x9a", separator):  # A verb, or just a space.
-        value = value.rstrip(b".!?")
+    # A label in bold or before a row of dots is as plain as one before a colon.
+    is_label = label.designated and separator.startswith((b"**", b" ....")) and not value.islower()
+    if not (is_label or re.search(rb"[:=]|\xef\xbc\x9a", separator)):  # A verb, or just a space.
+        value = _KOREAN_ENDING.sub(b"", value.rstrip(b".!?").removesuffix(b":"))
         if value.replace(b"-", b"").isalpha() and not key.startswith(b"--"):
             return Extent(start, start, True)
         if label.designated and any(map(str.isdigit, to_text(value))) and not key.startswith(b"--"):
@@ -138,6 +142,8 @@ def _words(data: bytes, label: Label, start: int) -> Extent:
 def _among_words(data: bytes, label: Label, start: int, end: int) -> Extent:
     """A passphrase has spaces in it, and an aside may stand before a password."""
     value = data[start:end]
+    if value.startswith(b"~~") and (new := WORD.match(data, end)):  # The old one, struck out before the new.
+        return Extent(start, new.end(1))
     if data[end : end + 1] != b" ":
         return Extent(
             start, end, label.key.lower() == b"token" and value.isalpha() and value.islower() and len(value) < 12

@@ -14,10 +14,10 @@ from evaltrace.redaction._shapes import PHONE_WORDS
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
 _ABROAD = (
-    "passwort", "kennwort", "contraseña", "contrasena", "clave", "clave de acceso", "senha", "palavra passe",
-    "mot de passe", "wachtwoord", "hasło", "haslo", "heslo", "lösenord", "salasana", "adgangskode", "passord", "jelszó",
-    "şifre", "parola", "parolă", "lozinka", "kata sandi", "mật khẩu", "пароль", "парола", "токен", "κωδικός",
-    "κωδικός πρόσβασης", "密码", "密碼", "密钥", "口令", "パスワード", "暗証番号", "비밀번호",
+    "passwort", "kennwort", "zugangscode", "contraseña", "contrasena", "clave", "clave de acceso", "senha", "mdp",
+    "palavra passe", "mot de passe", "wachtwoord", "hasło", "haslo", "heslo", "lösenord", "salasana", "adgangskode",
+    "passord", "jelszó", "şifre", "parola", "parolă", "lozinka", "kata sandi", "mật khẩu", "пароль", "парола", "токен",
+    "κωδικός", "κωδικός πρόσβασης", "密码", "密碼", "密钥", "口令", "パスワード", "暗証番号", "비밀번호",
     "كلمة المرور", "كلمة السر", "رمز عبور", "סיסמה", "पासवर्ड", "รหัสผ่าน",
 )  # fmt: skip
 _STRONG = (
@@ -34,14 +34,17 @@ _ENDINGS = (
     rf"(?:{_STRONG})(?:[ _-]?(?:s|\d|hash|confirm(?:ation)?|again|value|string|base))?"
     r"|pwd|token|auth(?:orization)?|cookies?|credentials?|cvv2?|cvc|security[ _-]?code"
     r"|ssn|social[ _-]?security[ _-]?number"
-    r"|(?:pin|otp)(?:[ _-]?code)?|requirepass"
+    r"|(?:pin|otp)(?:[ _-]?code)?|requirepass|psk"
 )
 _SECRET_KEY = re.compile(
     rf"(?:^|_)(?:{_ENDINGS}|(?:access|auth|api|db|pg|client|root|admin|user)(?:token|password|secret|pass)"
     rf"|(?:{_SERVICES})_key|(?<=_)(?:pass|pw))(?:_(?:{_STAGES}|\d+))?$"
 )
 # The name of an environment variable says less, so its value must look like a secret.
-_VARIABLE = r"[A-Z0-9]_(?:KEY|SALT)(?:_[A-Z0-9]+)?|(?:PASSWORD|PASSWD|SECRET|TOKEN|API_?KEY|_PASS)(?:_[A-Z0-9]+)+"
+_VARIABLE = (
+    r"[A-Z0-9]_(?:KEY|SALT)(?:_[A-Z0-9]+)?|(?:GH|GITHUB|GITLAB|DEVOPS)_PAT"
+    r"|(?:PASSWORD|PASSWD|SECRET|TOKEN|API_?KEY|_PASS)(?:_[A-Z0-9]+)+"
+)
 _VARIABLE_KEY = re.compile(rf"(?:{_VARIABLE})$")
 # Tokens that page through results or that a model emits, business terms, and what describes a secret.
 _HARMLESS_KEY = re.compile(
@@ -57,6 +60,7 @@ _HARMLESS_KEY = re.compile(
 _FLAG_KEY = re.compile(r"(?:^|_)(?:has|is|needs|requires|use|show)_|secrets$")
 _PHONE_KEY = re.compile(rf"(?:^|_)(?:{PHONE_WORDS})(?:_number|_no|_nr|_?\d)?$")
 _PHONE_VALUE = re.compile(r"\(?\+?(?:[ ()./-]{0,3}\d){7,15}(?: ?(?:x|ext\.?) ?\d{1,6})?")
+_FETCH_MODES = ("include", "omit", "same-origin")  # What `credentials` is set to in a browser.
 _EMPTY = frozenset(b"|null|none|true|false|nan|n/a|-|{}|[]|()".split(b"|"))
 
 
@@ -94,11 +98,20 @@ def looks_random(value: str, length: int) -> bool:
     return len(value) >= length and any(map(str.isdigit, value)) and any(map(str.isalpha, value)) and " " not in value
 
 
+def _is_named_after(key_words: str, value: str) -> bool:
+    """As a constant is: `SEND_MESSAGE_TOKEN = "send_message"`, or `ENV_TOKEN = "ACME_TOKEN"`."""
+    if key_words.startswith("env_") and re.fullmatch(r"[A-Z_]+_(?:KEY|TOKEN)", value):
+        return True
+    return bool(re.fullmatch(r"[A-Za-z_-]+", value)) and f"_{_words(value)}_" in f"_{key_words}_"
+
+
 def could_be_secret(key: str, value: str) -> bool:
     words = _words(key[-80:])
     if len(value) <= 3 and _FLAG_KEY.search(words):  # A yes, a no or a count.
         return False
-    if is_placeholder(to_bytes(value)):
+    if is_placeholder(to_bytes(value)) or value in _FETCH_MODES or (len(value.strip()) < 3 and not value.isalnum()):
+        return False
+    if len(value) < 80 and "pass" not in words and _is_named_after(words, value):
         return False
     if words.endswith(("token", "auth")):  # A short one is a word from a model, a count or a method's name.
         return len(value) >= 8
@@ -117,6 +130,12 @@ def could_be_secret(key: str, value: str) -> bool:
     if re.search(rf"(?:^|_)(?:{_SERVICES})_key$", words):
         return looks_random(value, 8) or len(value) >= 20
     return not (words.endswith("pwd") and value.startswith("/"))
+
+
+def password_names() -> bytes:
+    """An RE2 pattern."""
+    english = rb"pass(?:word|wd|phrase|code)|_pwd|[ \n]pass:|api key|(?:the|your) token"
+    return b"(?i:%s)" % b"|".join([english, *map(_spelt, _ABROAD)])
 
 
 class Keys:

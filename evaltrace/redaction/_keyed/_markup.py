@@ -9,17 +9,19 @@ from evaltrace.redaction._keyed._keys import Keys
 from evaltrace.redaction._keyed._rows import Cell, in_table
 
 GATE = (
-    rb"""KEY[\s:*]*(?:</(?:t[hd]|dt|label|span|b|strong|div|p|key)>|<t[hdr]|<input)|<(?:\w+:)?KEY [\w:-]+="""
+    rb"""KEY[\s:*]*(?:</(?:t[hd]|dt|label|span|b|strong|div|p|key|summary)>|<t[hdr]|<input)|<(?:\w+:)?KEY [\w:-]+="""
+    rb"""|- value: .*\n +name: "?\w*KEY"""
     rb"""|\b(?i:name|id|key|type|autocomplete|placeholder|label|class|itemprop)=["']?[\w.\[\]-]*KEY\]?["' >]"""
 )
 _TAG = re.compile(rb"""<(/?)([A-Za-z][\w:.-]{0,40}+)((?:[^<>"']++|"[^"]{0,2000}+"|'[^']{0,2000}+'){0,200}+)>""")
 _ATTRIBUTE = re.compile(rb"""([\w:-]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s"'>]++)))?""")
-_NAMING = (b"type", b"name", b"id", b"key", b"autocomplete", b"aria-label", b"placeholder", b"itemprop", b"class")
-_LABELS = (b"label", b"dt", b"key", b"span", b"b", b"strong", b"div", b"p")
+_NAMING = b"type name id key autocomplete aria-label data-label placeholder itemprop class".split()
+_LABELS = (b"label", b"dt", b"key", b"span", b"b", b"strong", b"div", b"p", b"summary")
 _BUTTONS = (b"submit", b"button", b"reset", b"checkbox")
 _PART = re.compile(
     rb"""form-data; name="([^"\r\n]{1,80})"\r?\n(?:[\w-]++:[^\n]*+\n){0,4}\r?\n((?:[^\r\n]++|\r?\n(?!--))*+)"""
 )
+_VALUE_FIRST = re.compile(rb"""- value: ["']?([^\n]{1,400}?)["']?\r?\n ++name: "?([\w.-]++)""")  # In YAML.
 _INNER = re.compile(rb"(?:\s++|<[^<>]*+>)*+")
 
 
@@ -67,7 +69,8 @@ def _elements(keys: Keys, data: bytes, tags: list[re.Match[bytes]]) -> Iterator[
         own = _named(keys, data, name, attributes) if attributes else None
         words = data[slice(*text)].strip()
         if (
-            name in (b"tr", b"td", b"th", b"button", b"a", b"form")
+            name in (b"tr", b"th", b"button", b"a", b"form")
+            or (name == b"td" and b"data-label" not in attributes)
             or data[slice(*attributes.get(b"type", (0, 0)))] in _BUTTONS
         ):
             waiting = None
@@ -93,6 +96,9 @@ def find(keys: Keys, _gate: Any, data: bytes) -> Iterator[Hit]:
     tags = list(_TAG.finditer(data))
     yield from _tables(keys, data, tags)
     yield from _elements(keys, data, tags)
+    for entry in _VALUE_FIRST.finditer(data):
+        if label := keys.label(entry[2]):
+            yield from keys.hit(label, data, *entry.span(1))
     for part in _PART.finditer(data):
         if label := keys.label(part[1]):
             yield from keys.hit(label, data, *part.span(2))

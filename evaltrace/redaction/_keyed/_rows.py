@@ -13,7 +13,10 @@ Cell = tuple[int, int]
 _BETWEEN = (
     rb"""\s*(?:(?i:values)\s*\(|,\s*(?:["']?(?:rows|data|values|records|results?)["']?\s*[:=]\s*[\[(]\s*)?[\[(])"""
 )
-GATE = rb"""KEY["'`\]]?(?:\s*,\s*["'`\[]?[\w .\x80-\xff-]+["'`\]]?)*\s*[\])]""" + _BETWEEN
+_MORE_HEADINGS = rb"""["'`\]]?(?:\s*,\s*["'`\[]?[\w .\x80-\xff-]+["'`\]]?)*\s*[\])]"""
+_MORE_DESCRIBED = rb""""(?:\}, ?\{"name"[^\[\]]*|\}|, ?"type[^\[\]]*)\]"""  # Each is {"name": ..., "type": ...}.
+GATE = b"KEY(?:%s|%s)%s" % (_MORE_HEADINGS, _MORE_DESCRIBED, _BETWEEN)
+_COLUMN_NAME = re.compile(rb'\{[^{}]*?"name": ?"([^"]*+)')
 _HEADING = re.compile(
     rb"""[\s*_`"'\[]*+(?:[A-Za-z#\x80-\xff][A-Za-z\x80-\xff_ ./#()?:-]{0,60}+\d{0,2})?[\s*_`"'\]]*+"""
 )
@@ -116,7 +119,8 @@ def find(keys: Keys, gate: Any, data: bytes) -> Iterator[Hit]:
             _row(data[opening + 1 : closing.start() + 1], 0)[0],
             closing[0].rstrip(b"( \n").lower().endswith(b"values"),
         )
-        rows = [[(a + opening + 1, b + opening + 1) for a, b in header]]
+        header = [(a + opening + 1, b + opening + 1) for a, b in header]
+        rows = [[name.span(1) if (name := _COLUMN_NAME.match(data, *cell)) else cell for cell in header]]
         if not could_head(keys, [data[a:b] for a, b in rows[0]], headed=sql or b":" in closing[0]):
             continue
         while True:

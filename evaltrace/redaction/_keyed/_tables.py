@@ -11,12 +11,15 @@ from evaltrace.redaction._keyed._rows import Cell, could_head, in_table, is_head
 
 _BAR = rb"(?:\||\xe2\x94[\x82\x83\x86]|\xe2\x95\x91)"
 _NAME = rb"""[\w\x80-\xff"/#.()-]*(?: [\w\x80-\xff"/#.()-]+)?(?: [\w\x80-\xff"/#.()-]+)?"""
+_LIST_END = rb""""?(?:, ?[\w"]+)*(?:\}:|\) FROM stdin;)\r?\n"""
 # A key and what follows it. The automaton stays small if the keys are in it once, so the rest is left to `PATTERN`.
-GATE = rb"""KEY(?:(?: \(\w+\))?[*_`:]* *%s|"?(?:(?:[,;] ?%s)*|(?: \w+)+) *\r?\n|"?(?:,[^ "]|\t)|   *[^\s:=])""" % (
+GATE = rb"""KEY(?:(?: \(\w+\))?[*_`:]* *%s|"?(?:(?:[,;] ?%s)*|(?: \w+)+) *\r?\n|"?(?:,[^ "]|\t)|   *[^\s:=]|%s)""" % (
     _BAR,
     _NAME,
+    _LIST_END,
 )
 PATTERN = b"|".join((
+    rb"KEY%s|## KEY\r?\n" % _LIST_END,
     rb"""KEY(?: \(\w+\))?[*_`:]* *%s|%s[ *_`\w]*KEY *\r?\n""" % (_BAR, _BAR),
     rb"""KEY"?(?:[,;] ?%s)+\r?\n|(?:[,;]%s|, )KEY"?\r?\n""" % (_NAME, rb'"?(?:\w+ )?\w*'),
     rb"""(?:^|\n|": ?")"?KEY"?(?:,[^ ]|\r?\n)|KEY"?\t|\t[\w" ]*KEY"?\r?\n""",
@@ -28,7 +31,10 @@ _TYPES = re.compile(rb"(?:[\s|]|\xe2\x94[\x80-\xbf]|str|[iuf](?:32|64)|varchar|i
 # In JSON or a repr, a table starts in the middle of a line.
 _STRING_START = re.compile(rb"""["']: ?["']|[\[(=]b?["']|\A"(?=[^"]*\Z)""")
 _PROSE = re.compile(rb"(?i)\b(?:and|or|your|the|my|an?|please) ")
-_OPERATOR = re.compile(rb"\|\||\A\s*+\w++: [\w.\[\]]++ \| ")  # Or a union of types.
+_OPERATOR = re.compile(rb"\A(?!\|\|).*\|\||\A\s*+[\w.]++: [\w.\[\]]++ \| |\| None(?::| =)")  # Or a union of types.
+# TOON, and the COPY in PostgreSQL's dumps, list the columns before the rows.
+_LISTED = re.compile(rb"""\]\{([\w,]++)\}:\r?\Z|\(([\w," ]++)\) FROM stdin;\r?\Z""")
+_SHORT_LINE = re.compile(rb"""\s{1,4}+([\w\x80-\xff][^\r\n":]{0,100}+)(?<![.?!])(?!:)(?=[\r\n"]|\Z)""")
 _CHUNK = re.compile(r"\S+(?: \S+)*")
 _DELIMITED = {
     delimiter: re.compile(
@@ -51,20 +57,23 @@ def _lines(data: bytes, start: int) -> Iterator[Cell]:
         start = end + 1
 
 
+def _bars(line: bytes) -> Iterator[re.Match[bytes]]:
+    is_jira = line.startswith(b"||") and line.rstrip().endswith(b"||")  # Its headings stand between double bars.
+    return re.finditer(rb"\|\|", line) if is_jira else _BARS.finditer(line)
+
+
 def _barred(keys: Keys, data: bytes, start: int, floor: int) -> tuple[list[Hit], int]:
-    above = (
-        data[max(floor, data.rfind(b"\n", floor, max(floor, start - 1))) : start]
-        if data[start - 1 : start] == b"\n"
-        else b""
+    above = data[floor:start].splitlines()[-2:] if data[start - 1 : start] == b"\n" else []
+    inside = any(_BARS.search(line) and not _RULE.match(line) for line in above) and bool(
+        _BARS.search(above[-1]) or (above[-1].strip() and _RULE.match(above[-1]))
     )
-    inside = bool(_BARS.search(above)) and not _RULE.match(above)
     rows: list[list[Cell]] = [[]] if inside else []
     headed, end = False, start
     for first, last in _lines(data, start):
         line = data[first:last]
         if rows and line.strip() and (_RULE.match(line) or _TYPES.match(line)):
             headed = headed or len(rows) == 1
-        elif bars := [(bar.start() + first, bar.end() + first) for bar in _BARS.finditer(line)]:
+        elif bars := [(bar.start() + first, bar.end() + first) for bar in _bars(line)]:
             edges = [first, *itertools.chain.from_iterable(bars), last]
             cells = list(zip(edges[::2], edges[1::2], strict=True))
             rows.append(
@@ -200,8 +209,28 @@ def _aligned(keys: Keys, data: bytes, start: int) -> tuple[list[Hit], int]:
     return hits, end
 
 
+def _under_list(keys: Keys, data: bytes, listed: re.Match[bytes], start: int) -> tuple[list[Hit], int]:
+    headings, delimiter = (listed[1], b",") if listed[1] else (listed[2], b"\t")
+    labels, hits, end = [keys.label(cell) for cell in headings.split(b",")], list[Hit](), start
+    for first, last in _lines(data, start):
+        cells, position = [], first
+        while position <= last and (cell := _DELIMITED[delimiter].match(data, position, last)):
+            cells.append(cell.span(cell.lastindex or 0))
+            position = cell.end() + 1
+        if len(cells) < len(labels):
+            break
+        hits += (hit for label, at in zip(labels, cells, strict=False) if label for hit in keys.hit(label, data, *at))
+        end = last
+    return hits, end
+
+
 def _table(keys: Keys, data: bytes, start: int, floor: int) -> tuple[list[Hit], int]:
     line = data[start : _line_end(data, start)]
+    if listed := _LISTED.search(line[-2000:]):
+        return _under_list(keys, data, listed, start + len(line) + 1)
+    if line.startswith(b"##") and (label := keys.label(line.lstrip(b"# "))) and label[0] == "field":
+        under = _SHORT_LINE.match(data, start + len(line))
+        return (keys.hit(label, data, *under.span(1)), under.end(1)) if under else ([], start)
     if _BARS.search(line):
         return ([], start) if _OPERATOR.search(line) else _barred(keys, data, start, floor)
     if len(line) > 8000 or _STATEMENT.match(line):

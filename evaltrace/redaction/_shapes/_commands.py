@@ -11,6 +11,10 @@ _VARIABLE = re.compile(rb"\$[A-Z_]+\d?|\$[({].*|<.*>|\{.*\}|%s|\*+|-[a-z-]+")
 _OPTIONS = (
     (r"(?:mysql|mariadb)(?:dump|admin|import)?", r" -p"),
     (r"(?:sshpass|(?:docker|podman|az|oc|cf|helm registry) login|mongo(?:sh|dump|restore|export|import)?)", r" -p ?"),
+    (r"ssh-keygen", r" -[NP] "),
+    (r"7z[ar]?", r" -p"),
+    (r"https?", r" (?:-a|--auth) [\w.@+-]*:"),
+    (r"gh secret set", r" (?:-b|--body) "),
     (r"redis-cli", r" -a "),
     (r"(?:sqlcmd|zip|unzip|mosquitto_[ps]ub)", r" -P ?"),
     (r"ldap(?:search|add|modify|delete|whoami)", r" -w ?"),
@@ -20,6 +24,12 @@ _OPTIONS = (
     (r"smbclient", r" -U ?[\w\\/.-]+%"),
     (r"curl", r" (?:-u ?|--user[ =]|--proxy-user )['\"]?[\w.@+-]*:"),
 )
+# Each is what stands directly before the password.
+_BY_POSITION = (
+    r"""(?:\.login|BasicAuth|DigestAuth|NetworkCredential|basic_?auth)\(["'][\w.@+-]+["'], ?""",
+    r"\b(?:vault login|net user [\w.-]+) ",
+)
+_ORACLE = r"(?:jdbc:oracle:\w+:|\bsqlplus (?:-\w+ )?)\w+/"
 _IDENTIFIED = r"(?i:identified (?:with \w+ )?(?:by|as)(?: password)?\s+|password\s*\(|\bpassword for \S+ ?= ?)"
 
 
@@ -42,6 +52,8 @@ COMMANDS = (
         )
         for program, option in _OPTIONS
     ),
+    *(Detector("credential", rf"{before}['\"\w]", f"{before}{_STRING}", _argument) for before in _BY_POSITION),
+    Detector("credential", _ORACLE, rf"{_ORACLE}([^\s@]+)", _argument),
     Detector("credential", rf"{_IDENTIFIED}(?:['\"]|[A-Za-z]+\d)", f"{_IDENTIFIED}{_STRING}", _argument),
     Detector(
         "credential",

@@ -22,7 +22,7 @@ _VERBS = (
 _EXTENSION = r"(?: ?(?i:x|ext\.?) ?\d{1,6})?"
 _DIGITS = r"\(?\d(?:[ ()./-]{0,3}\d)"
 _LABEL = rf"(?:(?:^|[^A-Za-z])(?i:{PHONE_WORDS})|[a-z]Phone)"
-_AFTER_LABEL = r"(?i:(?:[ _]?n(?:umber|o|r))?(?: is|\.)?)(?:[\"':=#*_` \t|-]|は|是|为|는|：){0,7}"
+_AFTER_LABEL = r"(?i:(?:[ _]?n(?:umber|o|r))?(?: is|\.)?)(?:[\"':=#*_` \t|-]|は|是|为|는|：|:\r?\n){0,7}"
 _CUE = rf"(?:^|[^A-Za-z_])(?i:{_VERBS}|{PHONE_WORDS})(?:[ ,]+[A-Za-z']+){{0,4}}[ ,:?]+"
 _AMERICAN = r"(?:\([2-9]\d\d\)[ +-]?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}"
 _NOT_AMERICAN = (
