@@ -17,7 +17,7 @@ SAMPLES = Path(__file__).with_name("samples")
 AGENTS = {
     "bedrock": None, "google_genai": None, "google_genai_automatic": None, "haystack_own": "haystack.agent",
     "langchain": "shop", "litellm": None, "openai_agents": "billing", "openllmetry_chat": None,
-    "openllmetry_responses": None, "semantic_kernel": "shop", "smolagents": "shop",
+    "openllmetry_responses": None, "semantic_kernel": "shop", "smolagents": "shop", "vercel": "shop",
 }  # fmt: skip
 
 

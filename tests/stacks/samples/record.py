@@ -8,6 +8,7 @@ import asyncio
 import gzip
 import importlib
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -165,6 +166,12 @@ def bedrock(url, stream):
         said.append({"role": "user", "content": results})
 
 
+def vercel(url, stream):
+    environment = os.environ | {"MODEL_URL": url, "STREAM": "yes" if stream else ""}
+    script = (HERE / "vercel.mjs").read_bytes()
+    subprocess.run(["node", "--input-type=module"], input=script, env=environment, check=True)
+
+
 INSTRUMENTORS = {
     litellm: "openinference.instrumentation.litellm:LiteLLMInstrumentor",
     google_genai: "openinference.instrumentation.google_genai:GoogleGenAIInstrumentor",
@@ -177,6 +184,7 @@ INSTRUMENTORS = {
     bedrock: "openinference.instrumentation.bedrock:BedrockInstrumentor",
     haystack_own: None,
     semantic_kernel: None,
+    vercel: None,
 }
 STACKS = {stack.__name__: (stack, instrumentor) for stack, instrumentor in INSTRUMENTORS.items()} | {
     f"openllmetry_{loop.__name__}": (loop, "opentelemetry.instrumentation.openai:OpenAIInstrumentor")
@@ -200,6 +208,7 @@ def record(name):
     trace.set_tracer_provider(provider := TracerProvider())
     with Receiver() as receiver, scripted(SCRIPTS.get(name, SCRIPT)) as url:
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{receiver.url}/v1/traces")))
+        os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = receiver.url  # For a stack in a process of its own.
         if instrumentor:
             module, _, kind = instrumentor.partition(":")
             getattr(importlib.import_module(module), kind)().instrument()
