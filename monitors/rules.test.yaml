@@ -688,12 +688,22 @@ tests:
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.011"}
         values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0156"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0221"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0312"}
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="+Inf"}
         values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="baseline"}
         values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="baseline"}
         values: 0+100x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0156"}
+        values: 0+0x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0221"}
+        values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0312"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0442"}
@@ -717,6 +727,12 @@ tests:
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.011"}
         values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0156"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0221"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0312"}
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="+Inf"}
         values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="baseline"}
@@ -726,6 +742,12 @@ tests:
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.00781"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.011"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0156"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0221"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0312"}
         values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="+Inf"}
         values: 0+10000x48
@@ -744,12 +766,22 @@ tests:
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.011"}
         values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0156"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0221"}
+        values: 0+10000x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="0.0312"}
+        values: 0+10000x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="baseline", le="+Inf"}
         values: 0+10000x48
       - series: evaltrace_run_duration_seconds_count{feature="shopflow_support", variant="baseline"}
         values: 0+10000x48
       - series: evaltrace_run_duration_seconds_sum{feature="shopflow_support", variant="baseline"}
         values: 0+100x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0156"}
+        values: 0+0x48
+      - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0221"}
+        values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0312"}
         values: 0+0x48
       - series: evaltrace_run_duration_seconds_bucket{feature="shopflow_support", variant="canary", le="0.0442"}
@@ -811,7 +843,7 @@ tests:
       - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="pass rate"})
         eval_time: 1h
         exp_samples: []
-  - name: QualityRegression (score correct) fires
+  - name: QualityRegression (score correct) (correct) fires
     interval: 75s
     input_series:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
@@ -835,12 +867,12 @@ tests:
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
         values: 0+8100x48
     promql_expr_test:
-      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
+      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct", score="correct"})
         eval_time: 1h
         exp_samples:
           - labels: '{}'
             value: 1
-  - name: QualityRegression (score correct) is quiet on a canary like the baseline
+  - name: QualityRegression (score correct) (correct) is quiet on a canary like the baseline
     interval: 75s
     input_series:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
@@ -864,10 +896,10 @@ tests:
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
         values: 0+10000x48
     promql_expr_test:
-      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
+      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct", score="correct"})
         eval_time: 1h
         exp_samples: []
-  - name: QualityRegression (score correct) is quiet on too little traffic
+  - name: QualityRegression (score correct) (correct) is quiet on too little traffic
     interval: 75s
     input_series:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
@@ -891,7 +923,7 @@ tests:
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
         values: 0+0.16875x48
     promql_expr_test:
-      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
+      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct", score="correct"})
         eval_time: 1h
         exp_samples: []
   - name: Drift fires

@@ -1,7 +1,6 @@
 """The shared state as Prometheus metrics."""
 
 import functools
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -15,8 +14,6 @@ from evaltrace.monitors._labels import Labels, bound_label, component_label
 from evaltrace.monitors._profile import COMPONENT, NUMERIC, SCORE, SHARES
 from evaltrace.monitors._windows import Track
 from evaltrace.monitors._workers._store import State
-
-_TRACE_ID = re.compile("[0-9a-f]{32}")
 
 
 def empty_families() -> dict[str, Metric]:
@@ -88,11 +85,7 @@ class Exposition:
     def _last_traces(self, state: State) -> Iterator[tuple[Key, float]]:
         """An alert cannot read an exemplar. As a label each id would make a series, so it is four values."""
         for fault in self._faults:
-            latest: dict[str, tuple[float, str]] = {}
-            for key, (trace_id, _, at) in state.exemplars.items():
-                if fault.counts(key, self._labels) and _TRACE_ID.fullmatch(trace_id):
-                    latest[key[1]] = max(latest.get(key[1], (0, "")), (at, trace_id))
-            for variant, (at, trace_id) in latest.items():
+            for variant, (at, trace_id) in fault.traces(state.exemplars, self._labels).items():
                 yield ("last_trace", variant, fault.name, "time"), at
                 for part in range(4):
                     # The leading 1 keeps the zeros after it when a template prints the digits.

@@ -1,6 +1,9 @@
 """The events that an alert complains of. Pages are split by them, and each has a latest trace."""
 
+import contextlib
+import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -10,17 +13,38 @@ from evaltrace.monitors._families import FAMILIES, Key
 from evaltrace.monitors._labels import JUST_UNDER, Labels, histogram_of
 from evaltrace.monitors._queries import Match, Queries, Unmeasurable, rate_of
 from evaltrace.monitors._rates import RATES
-from evaltrace.monitors._rates._rate import Rate
+from evaltrace.monitors._rates._rate import Count, Rate
+
+_TRACE_ID = re.compile("[0-9a-f]{32}")
+SLICE_SCORE = "slice_score_points"
 
 
 class Fault(Struct, frozen=True):
     name: str  # The label `fault` of evaltrace_last_trace.
     family: str
     labels: Mapping[str, Match]
-    bound: float | None = None  # Of a histogram: the bucket bound that parts the bad runs from the rest.
+    bound: float | None = None  # Of a histogram or a slice's score: it parts the bad runs from the rest.
     above: bool = True
 
-    def counts(self, key: Key, labels: Labels) -> bool:
+    @property
+    def is_total(self) -> bool:
+        """Every run adds to it, and the large ones most."""
+        return self.bound is None and FAMILIES[self.family].kind == "histogram"
+
+    def traces(self, exemplars: Mapping[Key, tuple[str, float, float]], labels: Labels) -> dict[str, tuple[float, str]]:
+        """By variant, the time and id of the latest trace with this fault. For a total, of the largest of late."""
+        found: defaultdict[str, list[tuple[float, float, str]]] = defaultdict(list)
+        for key, (trace_id, value, at) in exemplars.items():
+            if self._counts(key, labels) and _TRACE_ID.fullmatch(trace_id):
+                found[key[1]].append((value, at, trace_id))
+        chosen = {}
+        for variant, traces in found.items():
+            newest = max(trace[1:] for trace in traces)
+            since = newest[0] - labels.contract.monitoring.alerts.long_window
+            chosen[variant] = max(trace for trace in traces if trace[1] >= since)[1:] if self.is_total else newest
+        return chosen
+
+    def _counts(self, key: Key, labels: Labels) -> bool:
         """Whether this series holds such events."""
         if key[0] != self.family:
             return False
@@ -30,7 +54,8 @@ class Fault(Struct, frozen=True):
                 return False
         if self.bound is None:
             return True
-        return (int(key[-1]) >= bisect_right(labels.buckets[self.family], self.bound)) == self.above
+        bounds = labels.buckets["run_score" if self.family == SLICE_SCORE else self.family]
+        return (int(key[-1]) >= bisect_right(bounds, self.bound)) == self.above
 
 
 def of_rule(rule: str) -> Fault:
@@ -42,44 +67,36 @@ def of_rate(rate: Rate) -> Fault:
     return Fault(rate.name, bad.family, bad.labels)
 
 
-def of_condition(condition: Condition, labels: Labels) -> Fault | None:
-    """None where no single run is to blame, as when there are too few of something."""
+def of_condition(condition: Condition, labels: Labels) -> Fault:
+    """Where no single run is to blame, as for drift or too few of something, all are. Raises Unmeasurable."""
     measure, threshold, name = condition.measure, condition.threshold, f"condition {condition.text}"
     if condition.problem or not (measure and threshold):
-        return None
+        raise Unmeasurable(condition.problem)
+    queries = Queries(labels.contract, 1, labels=labels)
+    queries.measure(condition)
+    where = queries.slice(threshold.slice) if threshold.slice else {}
     if family := histogram_of(measure):
-        if threshold.slice or threshold.per != "run" or threshold.value < 0:
-            return None
-        under = threshold.quantile is not None and threshold.comparison in (">=", "<") and threshold.value
+        if threshold.per != "run":
+            return Fault(name, family, {})
+        under = threshold.quantile is not None and threshold.comparison in (">=", "<") and threshold.value > 0
         score = {"score": measure.source} if measure.kind == "score" else {}
-        return Fault(name, family, score, threshold.value - JUST_UNDER * bool(under), condition.is_ceiling)
+        bound = max(0, threshold.value - JUST_UNDER * under)  # No bucket's bound is under 0.
+        return Fault(name, SLICE_SCORE if where else family, {**where, **score}, bound, condition.is_ceiling)
+    bad = Count("runs")
     if rate := rate_of(measure):
-        return _of_rate_condition(name, condition, rate, labels)
-    if measure.kind == "rule" and condition.is_ceiling != (condition.statistic == "pass_rate"):
-        return Fault(name, "rule_verdicts", {"rule": measure.rules, "verdict": "fail"})
-    if measure.kind == "signal" and condition.is_ceiling:
-        return Fault(name, "signal_runs", {"signal": labels.signal(measure.source)})
-    return None
-
-
-def _of_rate_condition(name: str, condition: Condition, rate: Rate, labels: Labels) -> Fault | None:
-    assert condition.threshold
-    if not (bad := rate.numerator if condition.is_ceiling else rate.misses):
-        return None
-    if not condition.threshold.slice:
-        return Fault(name, bad.family, bad.labels)
-    try:
-        key, values = Queries(labels.contract, 1, labels=labels).slice(condition.threshold.slice)
-    except Unmeasurable:
-        return None
-    return Fault(name, f"slice_{bad.family}", {"slice": key, "value": values, **bad.labels})
+        bad = rate.numerator if condition.is_ceiling else rate.misses or rate.denominator
+    elif measure.kind == "rule" and condition.is_ceiling != (condition.statistic == "pass_rate"):
+        bad = Count("rule_verdicts", {"rule": measure.rules, "verdict": "fail"})
+    elif measure.kind == "signal" and condition.is_ceiling:
+        bad = Count("signal_runs", {"signal": labels.signal(measure.source)})
+    return Fault(name, f"slice_{bad.family}" if where else bad.family, {**where, **bad.labels})
 
 
 def faults(labels: Labels) -> list[Fault]:
     contract = labels.contract
-    found = [
-        *(of_rule(name) for name, rule in contract.rubric.items() if rule.hard),
-        *(of_rate(rate) for rate in RATES if rate.alert),
-        *(of_condition(condition, labels) for condition in conditions(contract)),
-    ]
-    return list({fault.name: fault for fault in found if fault}.values())
+    found = [of_rule(name) for name, rule in contract.rubric.items() if rule.hard]
+    found += [of_rate(rate) for rate in RATES if rate.alert]
+    for condition in conditions(contract):
+        with contextlib.suppress(Unmeasurable):
+            found.append(of_condition(condition, labels))
+    return list({fault.name: fault for fault in found}.values())

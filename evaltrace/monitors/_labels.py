@@ -31,9 +31,11 @@ JUST_UNDER = 1e-10
 
 Slices = tuple[tuple[str, str], ...]
 
+DURATION_BOUNDS = [float(f"{2 ** (n / 2):.3g}") for n in range(-14, 21)]
+
 _OWN_LABELS = ("feature", "variant", "contract", "version", "job", "instance", "le", "quantile")
 _BUCKETS: dict[str, Iterable[float]] = {
-    "run_duration_seconds": [float(f"{2 ** (n / 2):.3g}") for n in range(-14, 21)],
+    "run_duration_seconds": DURATION_BOUNDS,
     "step_duration_seconds": [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120],
     "run_steps": [0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256],
     "run_tokens": [2**n for n in range(5, 21)],

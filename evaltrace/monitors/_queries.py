@@ -21,6 +21,7 @@ class Unmeasurable(Exception):
 class Query(NamedTuple):
     value: str  # Absent when there was nothing to measure.
     count: str  # type: ignore[assignment]  # How many observations lie behind it.
+    total: str = ""  # Of a mean: the sum of those observations.
 
 
 def rate_of(measure: Measure) -> Rate | None:
@@ -28,6 +29,20 @@ def rate_of(measure: Measure) -> Rate | None:
     if measure.kind == "signal" and plain(measure.source) in DERIVED:
         return RATE_NAMED[plain(measure.source).removesuffix("_rate") + "_rate"]
     return RATE_NAMED.get(measure.source) if measure.kind == "builtin" else None
+
+
+def is_drift(measure: Measure | None) -> bool:
+    return measure is not None and (measure.kind, measure.source) == ("builtin", "drift")
+
+
+def drift_step_seconds(contract: Contract) -> float:
+    """How often the drift rules are evaluated."""
+    settings = contract.monitoring.alerts
+    return min(900, max(settings.long_window / 2, settings.short_window))
+
+
+def drift_windows(contract: Contract) -> list[float]:
+    return [4 * drift_step_seconds(contract), 6 * 3600, 86_400, 2 * 86_400]
 
 
 def is_kept_by_slice(rate: Rate) -> bool:
@@ -68,6 +83,7 @@ class Queries:
         by: Sequence[str] = (), labels: Labels | None = None,
     ) -> None:  # fmt: skip
         self.window = window if isinstance(window, str) else duration(window)
+        self._seconds = 0 if isinstance(window, str) else window
         self._contract, self._variant, self._extra = contract, variant, extra
         self._by = ("feature", "variant", *by)
         self._labels = labels or Labels(contract)
@@ -89,13 +105,13 @@ class Queries:
         return self.increase(family, by=(), **{**(where or {}), **count.labels})
 
     def rate(self, rate: Rate, where: dict[str, Match] | None = None) -> Query:
-        query = _share(self.count(rate.numerator, where), self.count(rate.denominator, where))
+        query = share(self.count(rate.numerator, where), self.count(rate.denominator, where))
         if rate.needs_numerator_family:
             return Query(f"({query.value} and {self.count(Count(rate.numerator.family), where)} > 0)", query.count)
         return query
 
     def mean(self, histogram: str, **labels: Match) -> Query:
-        return _share(*(self.increase(f"{histogram}_{part}", by=(), **labels) for part in ("sum", "count")))
+        return share(*(self.increase(f"{histogram}_{part}", by=(), **labels) for part in ("sum", "count")))
 
     def quantile(self, histogram: str, quantile: float, **labels: Match) -> Query:
         buckets = self.increase(f"{histogram}_bucket", by=["le"], **labels)
@@ -111,8 +127,7 @@ class Queries:
         if not measure.online:
             raise Unmeasurable(f"{measure.name} is measured offline only")
         if threshold and threshold.slice:
-            key, values = self.slice(threshold.slice)
-            return self._sliced(condition, measure, {"slice": key, "value": values})
+            return self._sliced(condition, measure, self.slice(threshold.slice))
         if histogram := histogram_of(measure):
             return self._distribution(condition, histogram, measure.source if measure.kind == "score" else None)
         if rate := rate_of(measure):
@@ -120,9 +135,17 @@ class Queries:
                 return Query(self.count(rate.numerator), self.count(rate.denominator))
             return self.rate(rate)
         runs = self.increase("runs")
-        if measure.kind == "builtin":
-            return Query(self.highest("drift_detected"), runs)
-        return self._events(condition, measure, runs)
+        return Query(self._drifted(), runs) if is_drift(measure) else self._events(condition, measure, runs)
+
+    def _drifted(self) -> str:
+        """1 or 0, by the generated drift rules. A window longer than this one may hold an earlier canary's runs."""
+        shortest, *longer = drift_windows(self._contract)
+        windows = [duration(seconds) for seconds in (shortest, *(w for w in longer if w <= self._seconds))]
+        scores = self.series("evaltrace:drift:item_score", window=windows)
+        found = f"min_over_time({scores}[{duration(2.5 * drift_step_seconds(self._contract))}])"
+        if self._contract.monitoring.drift.reference:
+            found += f" or {self.series(metric('drift_detected'))}"
+        return f"(max by (feature, variant) ({found}) >= bool 1)"
 
     def _events(self, condition: Condition, measure: Measure, runs: str) -> Query:
         if measure.kind == "rule":
@@ -133,7 +156,7 @@ class Queries:
         if condition.statistic == "count":
             return Query(events, runs)
         # A run that fails two rules of a group is counted twice, which errs on the side of alarm.
-        rate = f"clamp_max({_share(events, runs).value}, 1)"
+        rate = f"clamp_max({share(events, runs).value}, 1)"
         return Query(f"(1 - {rate})" if condition.statistic == "pass_rate" else rate, runs)
 
     def _distribution(self, condition: Condition, histogram: str, score: str | None) -> Query:
@@ -143,7 +166,7 @@ class Queries:
                 raise Unmeasurable(f"live metrics hold quantiles per run, not per {threshold.per}")
             total = f"{histogram}_sum"
             if threshold.per == "session":
-                return _share(self.increase(total), self.increase("conversations"))
+                return share(self.increase(total), self.increase("conversations"))
             day = Queries(self._contract, "1d", variant=self._variant, extra=self._extra, labels=self._labels)
             return Query(day.increase(total), day.increase(f"{histogram}_count"))
         if not threshold or threshold.quantile is None:
@@ -152,7 +175,7 @@ class Queries:
             raise Unmeasurable("a histogram does not hold the minimum. Use a low quantile, such as p1")
         return self.quantile(histogram, threshold.quantile, score=score)
 
-    def slice(self, wanted: str) -> tuple[str, list[str]]:
+    def slice(self, wanted: str) -> dict[str, Match]:
         """The declared slice and values that a threshold's words stand for."""
         declared = self._contract.slices.items()
         found = [(key, value) for key, values in declared for value in values if in_slice(wanted, {key: value})]
@@ -160,16 +183,16 @@ class Queries:
             raise Unmeasurable(f'the slice "{wanted}" has no live series. List it under `slices`')
         if len({key for key, _ in found}) > 1:
             raise Unmeasurable(f'"{wanted}" is a value of several slices. Write it as {found[0][0]}={found[0][1]}')
-        return found[0][0], [value for _, value in found]
+        return {"slice": found[0][0], "value": [value for _, value in found]}
 
     def _sliced(self, condition: Condition, measure: Measure, where: dict[str, Match]) -> Query:
         if measure.kind == "score" and condition.statistic == "mean":
             where |= {"score": measure.source}
-            return _share(*(self.increase(name, by=(), **where) for name in ("slice_score_points", "slice_scored")))
+            return share(*(self.increase(name, by=(), **where) for name in ("slice_score_points", "slice_scored")))
         if (rate := rate_of(measure)) and is_kept_by_slice(rate) and condition.statistic == "rate":
             return self.rate(rate, where)
         raise Unmeasurable("live metrics keep rates and mean scores by slice, but not this measure")
 
 
-def _share(part: str, whole: str) -> Query:
-    return Query(f"({part} / ({whole} > 0))", whole)
+def share(part: str, whole: str) -> Query:
+    return Query(f"({part} / ({whole} > 0))", whole, part)

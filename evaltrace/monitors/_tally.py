@@ -136,6 +136,9 @@ class Tally:
                 for pair in slices:
                     out.add(("slice_scored", variant, *pair, score), trace_id=trace_id)
                     out.counts["slice_score_points", variant, *pair, score] += value
+                    if trace_id:  # By bucket, so that a page on the slice can link to a bad score.
+                        index = str(bisect_left(labels.buckets["run_score"], value))
+                        out.exemplars["slice_score_points", variant, *pair, score, index] = trace_id, value
 
     def _count_outcome(self, outcome: Outcome, count: int, variant: str, out: Increments) -> None:
         trace_id = self._traces.get(outcome)

@@ -1,17 +1,21 @@
 """The generated rules on traffic with a story, played by promtool. benchmarks/alerts has the statistics."""
 
 import json
+import random
+import re
 import subprocess
 from itertools import accumulate
 from pathlib import Path
 
 import pytest
-from monitors_support import shop
+from monitors_support import Scrape, graded, shop
 from reporting import command
 from ruamel.yaml import YAML
 from support import program
 
-from evaltrace.monitors import Addresses, Scope, generate, selector
+from evaltrace.contract import conditions
+from evaltrace.contract._monitoring import ALERT_NAMES
+from evaltrace.monitors import Addresses, Monitor, Queries, Scope, generate, selector
 
 URL = "http://127.0.0.1/"
 ADDRESSES = Addresses(targets=(), alertmanager="127.0.0.1:1", prometheus_url=URL, trace_url=URL, webhook_url=None)
@@ -30,6 +34,14 @@ def groups(contract=None, *selectors, only=""):
             rule for rule, name in zip(group["rules"], names, strict=True) if any(w in name for w in words)
         ]
     return found["groups"][::-1]
+
+
+def alone(*names, **keys):
+    """The rules of these alerts."""
+    settings = {"disable": sorted({*ALERT_NAMES} - {*names}), **keys.pop("alerts", {})}
+    return groups(
+        shop(monitoring={"alerts": settings}, **keys), only=" ".join([*names, ":limit: :usual :error_rate: :runs:"])
+    )
 
 
 def gauge(name, values, **labels):
@@ -75,27 +87,27 @@ def told(rules, series, name, times, every="5m"):
     return promtool(rules, {"input_series": series, "alert_rule_test": checks}, every)[1]
 
 
-RATES = ":limit: :runs: :error_rate: ErrorRate Rollback"
-
-
 def test_an_outage_at_200_runs_a_day_opens_one_ticket_that_lasts_until_it_is_over():
     usual = [1, 0, 1] * (2 * HOUR)  # Six hours.
     series = runs(usual + [0] * len(usual) + usual, [0] * len(usual) + usual + [0] * len(usual))
-    assert_firing(groups(only=RATES), series, "ErrorRate", {"6h to 6h": 0, "7h": 1, "11h": 1, "4h to 18h": 0})
+    assert_firing(alone("ErrorRate"), series, "ErrorRate", {"6h to 6h": 0, "7h": 1, "11h": 1, "4h to 18h": 0})
 
 
 def test_a_conversation_that_fails_is_one_event_where_they_have_failed_together_before():
-    def bursts(size):
-        return [size * (n % (4 * HOUR) == 1) for n in range(DAY)]
+    def played(*sizes):
+        """A conversation fails on so many turns in the first hour, and another on nine after eight hours."""
+        turns = {1: sizes[0], 8 * HOUR: 9, **dict.fromkeys(range(12 * HOUR, 12 * HOUR + sizes[1]), 3)}
+        bad = [turns.get(n, 0) for n in range(13 * HOUR)]
+        failed = counter("conversation_failures_total", [0, 0, *map(bool, bad)], check="error_rate")
+        return [*runs([10] * len(bad), bad), failed]
 
-    series = runs([10] * DAY, bursts(9))
-    assert_firing(groups(only=RATES), series, "ErrorRate", {"6h to 23h": 1})
-    series.append(counter("conversation_failures_total", bursts(1), check="error_rate"))
-    assert_firing(groups(only=RATES), series, "ErrorRate", {"6h to 23h": 0})
+    rules = alone("ErrorRate")
+    assert_firing(rules, played(1, 0), "ErrorRate", {"2h to 9h": 1})
+    assert_firing(rules, played(4, 9), "ErrorRate", {"5h to 12h": 0, "13h": 1})
 
 
 def test_for_30_minutes_is_obeyed():
-    rules = groups(shop(rollback_condition="error_rate > 5% for 30 minutes"), only=RATES)
+    rules = alone("ErrorRate", "RollbackCondition", rollback_condition="error_rate > 5% for 30 minutes")
     bad = [0] * HOUR + [500] * 3 + [0] * (HOUR - 3) + [500] * HOUR
     series = runs([1000 - n for n in bad], bad)
     assert_firing(rules, series, "ErrorRate", {"70m": 1, "85m": 0})
@@ -103,11 +115,103 @@ def test_for_30_minutes_is_obeyed():
 
 
 def test_a_latency_budget_is_watched_on_a_few_runs_an_hour():
-    rules, every = groups(shop(latency_budget="p95 <= 2s"), only=":limit: LatencyBudget"), [1, 0] * 3 * HOUR
+    rules, every = alone("LatencyBudget", latency_budget="p95 <= 2s"), [1, 0] * 3 * HOUR
     within = counter("run_duration_seconds_bucket", every[: 4 * HOUR] + [0] * 2 * HOUR, le="2.0")
     assert_firing(
         rules, [counter("run_duration_seconds_count", every), within], "LatencyBudget", {"4h to 4h": 0, "6h": 1}
     )
+
+
+def scores(values, **labels):
+    """A run in two samples of three, which is 192 a day."""
+    given = [(value, 1) if n % 3 else (0, 0) for n, value in enumerate(values)]
+    steps = dict(zip(("sum", "count"), zip(*given, strict=True), strict=True))
+    return [counter(f"run_score_{part}", each, score="helpfulness", **labels) for part, each in steps.items()]
+
+
+def test_a_mean_is_weighed_against_its_own_scatter_at_200_runs_a_day():
+    rules = alone("QualityThreshold")
+    rng, span = random.Random(1), 8 * HOUR
+    noisy = [rng.choice([0.4, 1]) for _ in range(span)]
+    steady = [rng.choice([0.79, 0.81]) for _ in range(span)]
+    # Both means are 0.65 in the end, under the limit of 0.7, but only one surely.
+    series = scores(noisy + [value - 0.05 for value in noisy], variant="noisy")
+    series += scores(steady + [value - 0.15 for value in steady] + steady[:HOUR], variant="steady")
+    assert_firing(rules, series, "QualityThreshold", {"8h to 8h": 0, "14h": 1, "17h to 17h": 1, "17h": 0})
+
+
+def test_a_score_that_falls_is_a_regression_at_200_runs_a_day():
+    series = scores([0.79, 0.81] * 2 * HOUR + [0.64, 0.66] * 2 * HOUR)
+    before, after = told(alone("QualityRegression"), series, "QualityRegression", ["4h", "8h"]).split("time: 8h")
+    assert "helpfulness" not in before
+    assert re.search(r"The mean of helpfulness is [67][\d.]+m, under 90% of the usual (799|800)", after)
+
+
+def test_a_latency_regression_is_seen_at_200_runs_a_day_and_one_slow_run_is_not():
+    seconds = [1.2] * 6 * HOUR + [60] + [1.2] * (2 * HOUR - 1) + [3.5] * HOUR
+    came = [n % 3 != 2 for n in range(len(seconds))]
+    series = [counter("run_duration_seconds_count", came)]
+    for le in ("1.0", "1.41", "2.0", "2.83", "4.0", "+Inf"):
+        within = [one and took <= float(le) for one, took in zip(came, seconds, strict=True)]
+        series.append(counter("run_duration_seconds_bucket", within, le=le))
+    rules = alone("LatencyRegression")
+    before, after = told(rules, series, "LatencyRegression", ["365m", "8h", "9h"]).split("time: 9h")
+    assert "usual" not in before
+    assert re.search(r'"(99.\d+|100)% of runs take over 2 times the usual p95 of 1.3', after)
+
+
+def test_a_limit_of_none_fires_on_one_run_and_holds_until_a_good_one():
+    rules = alone("ErrorRate", "RollbackCondition", rollback_condition="error_rate > 0%", alerts={"error_rate": 0})
+    series = runs([1, 0, 0, 0, 0, 0, 0, 1, 0], [0, 0, 0, 1, 0, 0, 0, 0, 0])
+    for name in ("ErrorRate", "RollbackCondition"):
+        assert_firing(rules, series, name, {"15m to 15m": 0, "20m": 1, "35m": 1, "40m": 0})
+
+
+@pytest.mark.parametrize(("errors", "gauge_says", "drifts"), [(300, 0, 1), (100, 1, 0)])
+def test_a_condition_on_drift_reads_the_fleets_rules_and_not_a_pods_gauge(errors, gauge_says, drifts):
+    contract = shop(rollback_condition="drift > 0", monitoring={"alerts": {"disable": "Drift"}})
+    series = [*runs([900] * HOUR, [100] * HOUR), *runs([1000 - errors] * HOUR, [errors] * HOUR, variant="canary")]
+    series.append(gauge("drift_detected", f"{gauge_says}x12", variant="canary", signal="steps"))
+    rules = groups(contract, only=":drift: Rollback")
+    page = told(rules, series, "RollbackCondition", ["1h"], "15m")
+    assert page.count("is met") == len(re.findall(r"is met\. verdicts, status \w+: [37]0% of runs", page)) == drifts
+    rollout = Queries(contract, 3600, variant="canary").measure(conditions(contract)[-1]).value
+    check = {"expr": f"sum({rollout})", "eval_time": "1h", "exp_samples": [{"labels": "{}", "value": drifts}]}
+    code, output = promtool(rules, {"input_series": series, "promql_expr_test": [check]}, "15m")
+    assert code == 0, output
+
+
+def test_every_page_on_runs_has_a_cause_and_a_trace():
+    dear, poor = "d" * 32, "b" * 32
+    expected = {
+        "cost > 5 USD per day": (
+            "1d: Slice risk=critical has 90%. Instance sick has 90%. Node lookup has 66.67%",
+            dear,
+        ),
+        "cost > 0.1 USD per conversation": ("30m: Slice risk=critical has 90%. Instance sick has 90%.", dear),
+        "helpfulness < 0.7 on critical slice": (
+            "risk=critical has the lowest mean, 450m. Instance sick has 100%",
+            poor,
+        ),
+        "escalation_rate < 10%": ("Instance sick has 66.67%", poor),
+    }
+    contract = shop(rollback_condition=list(expected))
+    played = {"calm": [("a" * 32, "low", 1, 1)], "sick": [(dear, "critical", 8, 0.8), (poor, "critical", 1, 0.1)]}
+    series = [counter("conversations_total", [300] * HOUR)]
+    for instance, listed in played.items():
+        monitor = Monitor(contract)
+        for trace_id, risk, cost, score in listed:
+            fields = {"slices": {"risk": risk}, "cost_usd": cost, "scores": {"helpfulness": score}}
+            monitor.observe(graded("route", "lookup", "lookup", trace_id=trace_id, **fields), exported=True)
+            monitor.tick()
+        for name, labels, value, *_ in Scrape(monitor).samples:
+            values = f"{value:f}x12" if name == "evaltrace_last_trace" else f"0+{value * 100}x12"
+            if labels["variant"] == "baseline" and (value or "signal" in name):
+                series.append({"series": selector(name, **labels, instance=instance), "values": values})
+    output = told(groups(contract, only=":limit: :runs: Rollback"), series, "RollbackCondition", ["1h"], "30m")
+    for condition, (cause, trace_id) in expected.items():
+        page = re.search(f'condition="{condition}".*\n.*', output)[0]
+        assert (cause in page, f'trace_url="{URL}{trace_id}"' in page) == (True, True), page
 
 
 def test_no_data_knows_that_nights_are_idle():
@@ -152,7 +256,7 @@ def test_a_page_names_its_slice_instance_and_node_and_links_to_the_latest_trace(
         *trace("calm", "1" * 32, 3000),
         *trace("sick", latest, 3500),
     ]
-    output = told(groups(only=RATES), series, "ErrorRate", ["1h"])
+    output = told(alone("ErrorRate"), series, "ErrorRate", ["1h"])
     assert "Slice risk=critical has 45%. Instance sick has 75%. Node lookup has 90% of the steps" in output
     assert f'trace_url="{URL}{latest}"' in output
 

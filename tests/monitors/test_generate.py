@@ -108,10 +108,10 @@ def test_rules_on_traffic_that_the_generated_tests_do_not_cover():
     none, supported = series("answers_total", evidence="none"), series("answers_total", evidence="supported")
     edited, accepted = series("feedback_total", decision="edited"), series("feedback_total", decision="accepted")
     refund = series("rule_verdicts_total", rule="no_refund", verdict="fail")
-    slowing = {series("run_duration_seconds_bucket", le="1.0"): "0+100x50 5080+80x10"}
+    slowing = {series("run_duration_seconds_bucket", le=le): "0+100x50 5080+80x10" for le in ("1.0", "1.41", "2.0")}
     slowing |= {series("run_duration_seconds_bucket", le=le): "0+100x60" for le in ("8.0", "+Inf")}
     slowing[series("run_duration_seconds_count")] = "0+100x60"
-    waking = {series("run_duration_seconds_bucket", le="1.0"): "0+0.1x30 3x30"}
+    waking = {series("run_duration_seconds_bucket", le=le): "0+0.1x30 3x30" for le in ("1.0", "1.41", "2.0")}
     waking |= {name: "0+0.1x30 103+100x30" for name in slowing if name not in waking}
     at_limit = {series("run_score_bucket", score="helpfulness", le=le): "0+100x60" for le in ("0.7", "+Inf")}
     at_limit |= {series("run_score_bucket", score="helpfulness", le=le): "0x60" for le in ("0.6", "0.6999999999")}
@@ -133,9 +133,8 @@ def test_rules_on_traffic_that_the_generated_tests_do_not_cover():
         case(at_limit, firing("QualityThreshold"), None),
         case({}, firing("NoData"), 1),
     ]  # fmt: skip
-    Path("more.yaml").write_text(
-        json.dumps({"rule_files": ["rules.yaml"], "evaluation_interval": "30m", "tests": tests})
-    )
+    plan = YAML(typ="safe").load(Path("rules.test.yaml"))
+    Path("more.yaml").write_text(json.dumps(plan | {"tests": tests}))
     code, output = promtool("test", "rules", "more.yaml")
     assert code == 0, output
 

@@ -146,7 +146,7 @@ def test_healthy_traffic_fires_nothing_and_each_incident_reaches_the_webhook(tmp
         incidents ^= {"override-spike", "latency-tail"}
         cause = delivered("LatencyBudget", "ticket")["cause"]
         assert re.search(r"Slice \w+=\w+ has the highest mean, .* Node policy_lookup has", cause)
-        assert "times the baseline's" in delivered("LatencyRegression", "ticket")["summary"]
+        assert "times the usual p95 of" in delivered("LatencyRegression", "ticket")["summary"]
 
         incidents ^= {"latency-tail", "retrieval-outage"}
         delivered("RollbackCondition", "page", condition="no_evidence_rate > 0.3")

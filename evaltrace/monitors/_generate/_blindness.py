@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from evaltrace.monitors._families import metric
 from evaltrace.monitors._generate import _evidence
 from evaltrace.monitors._generate._context import Alert, Check, Context, NotBuilt, Record
-from evaltrace.monitors._generate._drift_rules import DAY
 from evaltrace.monitors._generate._examples import Example
 from evaltrace.monitors._generate._template import NUMBER, PERCENT
 from evaltrace.monitors._labels import DROP_REASONS
 from evaltrace.monitors._queries import Queries, Query, duration
 
 MISSED_ARRIVALS = 12  # A silence is no accident once it should have held this many conversations.
-DRIFT_UNKNOWN_SECONDS = 3 * DAY
+DRIFT_UNKNOWN_SECONDS = 3 * 86_400
 _LONGEST_CONVERSATION = 20
 _LOST = [reason for reason in DROP_REASONS if reason not in ("literal", "duplicate", "shadow_busy", "judge_busy")]
 
@@ -37,7 +36,7 @@ def step_records(plan: Context) -> Iterator[Record]:
 
 def _no_data(plan: Context) -> Alert:
     runs = plan.short.series(metric("runs"))
-    overdue = f"last_over_time({plan.read('arrivals:overdue')}[{duration(2 * plan.windows[0])}]) > 0"
+    overdue = f"{plan.stepped('arrivals:overdue')} > 0"
     firing = plan.firing("NoData")
     return Alert(
         name="NoData",
@@ -66,7 +65,7 @@ def _undecided(plan: Context) -> Alert | NotBuilt:
         steps = {"not_run": share * plan.canary.runs, "pass": (1 - share) * plan.canary.runs}
         return [s for verdict, n in steps.items() for s in plan.canary.counter(n, "rule_verdicts", rules[0], verdict)]
 
-    check = Check(name="undecided_rate", ask=ask, allowed=limit)
+    check = Check(name="undecided_rate", ask=ask, limit=limit)
     return Alert(
         name="UndecidedRule",
         expr=_evidence.breached(plan, check),
@@ -87,7 +86,7 @@ def _no_steps(plan: Context) -> Alert | NotBuilt:
         runs = queries.increase("run_steps_count")
         return Query(f"({queries.increase('run_steps_bucket', le='0.0')} / ({runs} > 0))", runs)
 
-    check = Check(name="no_steps_rate", ask=ask, allowed=limit)
+    check = Check(name="no_steps_rate", ask=ask, limit=limit)
     return Alert(
         name="NoSteps",
         expr=_evidence.breached(plan, check),
@@ -108,6 +107,7 @@ def _drift_unknown(plan: Context) -> Alert:
     return Alert(
         name="DriftUnknown",
         expr=expr,
+        reads_drift=True,
         wait_seconds=DRIFT_UNKNOWN_SECONDS,
         summary="For three days there have been runs, but nothing to compare them with, so drift would go unseen.",
         firing=plan.baseline.healthy(),

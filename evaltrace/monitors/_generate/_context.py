@@ -8,7 +8,7 @@ from evaltrace.contract import BUNDLE_COMPONENTS, BUNDLE_RECORDS, Contract, cond
 from evaltrace.monitors._generate._examples import Example, Traffic
 from evaltrace.monitors._generate._scope import LABEL, Scope
 from evaltrace.monitors._labels import Labels, component_label
-from evaltrace.monitors._queries import Match, Queries, Query, quote, selector
+from evaltrace.monitors._queries import Match, Queries, Query, duration, quote, selector
 from evaltrace.monitors._rates import RATE_NAMED, RATES
 from evaltrace.monitors._rates._rate import Count
 from evaltrace.monitors._rates._verdicts import PASS_RATE
@@ -28,13 +28,19 @@ class Record(Struct, frozen=True):
 
 
 class Check(Struct, frozen=True, kw_only=True):
-    """A share of runs that must not pass a limit."""
+    """A share of runs, or a mean, that must not pass a limit."""
 
     name: str
     ask: Callable[[Queries], Query]
-    allowed: float  # The share of bad runs.
-    is_floor: bool = False  # Whether `ask` gives the share of good ones.
+    limit: float | str  # Or a query that gives one for each variant.
+    is_floor: bool = False
+    is_mean: bool = False
     conversations: Count | None = None  # Those with a bad run.
+
+    @property
+    def allows_none(self) -> bool:
+        """Then one bad run breaks it, and there is nothing to weigh."""
+        return not self.is_mean and self.limit == int(self.is_floor)
 
 
 class Alert(Struct, frozen=True, kw_only=True):
@@ -44,6 +50,8 @@ class Alert(Struct, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     check: Check | None = None  # What `expr` needs to have recorded.
+    step_records: list[Record] = []  # What it needs to have recorded once a short window.
+    reads_drift: bool = False
     wait_seconds: float = 0
     firing: Example
     quiet: dict[str, Example]  # By what each shows.
@@ -72,6 +80,7 @@ class Context:
         self.short, self.long = self.queries(short), self.queries(long)
         longest = min(_LONGEST_SECONDS, _MOST_STEPS * short)
         self.windows = [short, long, *(n * long for n in _WINDOWS if n * long <= longest)]
+        self.recent_seconds = self.windows[:4][-1]  # By default 6 hours, which hold 50 runs at 200 a day.
         # What is recorded has the scope's labels, and a sum of raw series has not.
         self.matching = f" ignoring ({', '.join(self.scope.labels)})" if self.scope.parts else ""
         named = [*BUNDLE_COMPONENTS, *BUNDLE_RECORDS, *contract.bundle_components()]
@@ -90,6 +99,10 @@ class Context:
         """A series that this rule file records."""
         own = {"feature": self.contract.feature, LABEL: self.scope.text}
         return selector(f"evaltrace:{name}", *extra, **own, **labels)
+
+    def stepped(self, name: str, *extra: str, **labels: Match) -> str:
+        """A series that is recorded once a short window, which may be too seldom for Prometheus to find it unaided."""
+        return f"last_over_time({self.read(name, *extra, **labels)}[{duration(2 * self.windows[0])}])"
 
     def firing(self, name: str) -> str:
         own = {"feature": self.contract.feature, LABEL: self.scope.text}
@@ -112,14 +125,8 @@ class Context:
                 if name not in RATE_NAMED:
                     yield f"{name}:{window}", query.value
         for name, query in compared.items():
-            # Only these are compared with: the first few runs after a start, or a quiet night, are no yardstick.
             long = self.read(f"{name}:long")
             yield f"{name}:guarded", f"{long}\nand{self.matching} {self.guard(query.count)}"
-
-    def both(self, ask: Callable[[Queries], Query]) -> tuple[str, str, str]:
-        """The value in the short window and in the long one, and the count behind the long one."""
-        (short, _), (long, count) = ask(self.short), ask(self.long)
-        return self.recorded_as(short), self.recorded_as(long), self.recorded_as(count)
 
     def guard(self, count: str) -> str:
         return f"{count} >= {self.settings.min_runs}"

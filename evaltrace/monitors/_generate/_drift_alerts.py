@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 
 from evaltrace.monitors._families import metric
-from evaltrace.monitors._generate._context import Alert, Context
-from evaltrace.monitors._generate._drift_rules import FULL_HISTORY_DAYS, candidates, latest, step_seconds
+from evaltrace.monitors._generate._context import Alert, Context, tagged
+from evaltrace.monitors._generate._drift_rules import FULL_HISTORY_DAYS, candidates, latest
 from evaltrace.monitors._generate._template import SHARE, ask, each, same
-from evaltrace.monitors._queries import any_of, duration, quote
-from evaltrace.monitors._rates._errors import ERROR_RATE
+from evaltrace.monitors._queries import any_of, drift_step_seconds, duration, quote
 
 _VARIANT, _SIGNAL = same("variant"), same("signal")
 
 
-def _what_moved(plan: Context) -> str:
+def _what_moved(plan: Context, *matchers: str) -> str:
     item = (_VARIANT, _SIGNAL, same("item"), same("window"))
-    of_top = {"item": ".Labels.item", "window": ".Labels.window"}
+    of_top = {label: f".Labels.{label}" for label in ("signal", "item", "window")}
     words = (
-        " {{ .Labels.item }}:"
+        ("" if matchers else " {{ .Labels.signal }},")
+        + " {{ .Labels.item }}:"
         + each(latest(plan, "share", *item), f" {SHARE}", **of_top)
         + " of runs in the last {{ .Labels.window }}, against"
         + each(latest(plan, "usual_share", *item), f" {SHARE}", **of_top)
         + "."
     )
-    return each(f"topk(1, {latest(plan, 'item_score', _VARIANT, _SIGNAL)})", words)
+    return each(f"topk(1, {latest(plan, 'item_score', _VARIANT, *matchers)})", words)
 
 
 def _what_changed(plan: Context) -> str:
@@ -43,20 +43,43 @@ def _what_changed(plan: Context) -> str:
     return f"{{{{ range $old := {ask(before)} }}}}{each(f'topk(3, {now})', differs)}{{{{ end }}}}"
 
 
-def _fleet(plan: Context) -> Alert:
+def account(plan: Context, *matchers: str) -> str:
+    """What moved most among the signals that match, and what was deployed."""
     named = quote(any_of(candidates(plan)))
     young = f"{latest(plan, 'history_days', _VARIANT, f'variant!~{named}')} < {FULL_HISTORY_DAYS}"
     caveat = each(young, f" There are under {FULL_HISTORY_DAYS} days of history, so this may be a weekly pattern.")
+    return _what_moved(plan, *matchers) + _what_changed(plan) + caveat
+
+
+def _in_fleet(plan: Context) -> str:
     # A candidate that was withdrawn would otherwise drift for as long as the longest window.
-    running = f"{plan.read('drift:step')}[{duration(24 * step_seconds(plan))}]"
-    gone = f"{latest(plan, 'detected', f'variant=~{named}')} unless on (variant) last_over_time({running})"
-    usual = plan.baseline.rate(ERROR_RATE, 0.1)
+    running = f"{plan.read('drift:step')}[{duration(24 * drift_step_seconds(plan.contract))}]"
+    named = f"variant=~{quote(any_of(candidates(plan)))}"
+    gone = f"{latest(plan, 'detected', named)} unless on (variant) last_over_time({running})"
+    return f"({latest(plan, 'detected')}\nunless ({gone}))"
+
+
+def _from_gauges(plan: Context) -> str:
+    runs = plan.queries(plan.recent_seconds).increase("runs")
+    return f"({plan.short.highest('drift_detected', by=['signal'])}\nand on (feature, variant) {plan.guard(runs)})"
+
+
+def detected(plan: Context) -> str:
+    """By variant: 1 where EvaltraceDrift would fire, and 0 where drift is judged and there is none."""
+    found = _in_fleet(plan)
+    if plan.contract.monitoring.drift.reference:
+        found += f"\nor {tagged(_from_gauges(plan), 'against', 'reference')}"
+    return f"max by (feature, variant) ({found})"
+
+
+def _fleet(plan: Context) -> Alert:
     return Alert(
         name="Drift",
-        expr=f"{latest(plan, 'detected')} == 1\nunless ({gone})",
-        summary="{{ $labels.signal }} has drifted." + _what_moved(plan) + _what_changed(plan) + caveat,
-        firing=usual + plan.canary.rate(ERROR_RATE, 0.3),
-        quiet={"a canary like the baseline": usual + plan.canary.rate(ERROR_RATE, 0.1)},
+        expr=f"{_in_fleet(plan)} == 1",
+        reads_drift=True,
+        summary="{{ $labels.signal }} has drifted." + account(plan, _SIGNAL),
+        firing=plan.canary.drifting(True),
+        quiet={"a canary like the baseline": plan.canary.drifting(False)},
     )
 
 
@@ -74,17 +97,16 @@ def _from_reference(plan: Context) -> Alert:
         each(side("drift_share", "after"), f" {{{{ .Labels.item }}}} is now in {SHARE}."),
         each(f"max by (component) ({changed}) == 1", " {{ .Labels.component }} has changed."),
     ]
-    drifted, runs = plan.short.highest("drift_detected", by=["signal"]), plan.read("runs:long")
-    detected = plan.canary.gauge(1, "drift_detected", "duration")
+    gauge = plan.canary.gauge(1, "drift_detected", "duration")
     return Alert(
         name="Drift",
-        expr=f"{drifted} == 1\nand on (feature, variant) {plan.guard(runs)}",
+        expr=f"{_from_gauges(plan)} == 1",
         summary="{{ $labels.signal }} has drifted from the saved reference." + "".join(moved),
         labels={"against": "reference"},
-        firing=plan.canary.healthy() + detected,
+        firing=plan.canary.healthy() + gauge,
         quiet={
             "no drift": plan.canary.healthy() + plan.canary.gauge(0, "drift_detected", "duration"),
-            "a variant that no longer gets traffic": plan.trickle.healthy() + detected,
+            "a variant that no longer gets traffic": plan.trickle.healthy() + gauge,
         },
     )
 

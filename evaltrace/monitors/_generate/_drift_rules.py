@@ -3,21 +3,15 @@
 from collections.abc import Iterator
 
 from evaltrace.monitors._generate._context import Context, Record, tagged
-from evaltrace.monitors._queries import Queries, any_of, duration, quote
+from evaltrace.monitors._queries import Queries, any_of, drift_step_seconds, drift_windows, duration, quote
 
-DAY = 86_400
 MIN_RUNS = 20
 MIN_GAP, MIN_RARE_GAP = 0.075, 0.03  # Or, for a rare share, twice as much and the smaller gap.
 MIN_SPREAD, UNKNOWN_SPREAD, MAX_NOISE = 1.5, 3, 4
 HOLDS = 0.7  # The score that keeps an alert open.
 FULL_HISTORY_DAYS = 8
-# With the z-score that each needs. A longer window has fewer tries at passing it by luck.
-_LONG_WINDOWS: dict[float, float] = {
-    6 * 3600: 4,
-    DAY: 3.75,
-    2 * DAY: 3.1,
-}
-_SHORT_Z = 3.5
+UNSEEN_DAY = 1.5  # How far a day of the week that has not been seen may differ, as a multiple of the gaps above.
+_BARS = (3.5, 4, 3.75, 3.1)  # The z-score that each window needs. A longer one has fewer tries at passing it by luck.
 _HISTOGRAMS = {
     "duration": ("run_duration_seconds", " s"), "steps": ("run_steps", " steps"), "tokens": ("run_tokens", " tokens"),
     "cost": ("run_cost_usd", " USD"),
@@ -27,13 +21,9 @@ _WINDOW = f"on ({_SIGNAL}, window)"
 _ITEMS, _TOTAL = 'item!=""', 'item=""'  # A signal's runs are counted in a series with no item.
 
 
-def step_seconds(plan: Context) -> float:
-    return min(900, max(plan.settings.long_window / 2, plan.settings.short_window))
-
-
 def latest(plan: Context, name: str, *extra: str) -> str:
     """A drift series is written too seldom for Prometheus to find it unaided."""
-    return f"last_over_time({plan.read(f'drift:{name}', *extra)}[{duration(1.5 * step_seconds(plan))}])"
+    return f"last_over_time({plan.read(f'drift:{name}', *extra)}[{duration(1.5 * drift_step_seconds(plan.contract))}])"
 
 
 def candidates(plan: Context) -> list[str]:
@@ -73,7 +63,7 @@ def _lent(plan: Context, expr: str) -> str:
 
 
 def _counts(plan: Context, windows: dict[float, float]) -> Iterator[Record]:
-    step, baseline = step_seconds(plan), plan.contract.rollout.baseline
+    step, baseline = drift_step_seconds(plan.contract), plan.contract.rollout.baseline
     queries = plan.queries(step)
     for signal, parts in _signals(plan, queries):
         counted = "\nor ".join(parts)
@@ -140,20 +130,24 @@ def _scores(plan: Context, windows: dict[float, float]) -> Iterator[Record]:
     gap = f"abs({now} - {usual})"
     rarer = f"(0.5 - (abs({now} + {usual} - 1) + {gap}) / 2)"  # The nearer of the two to 0 or to 1, and how near.
     yield Record("drift:size", f"{gap} / clamp({rarer}, {MIN_RARE_GAP}, {MIN_GAP})")
-    # Until a whole week has been seen, a weekend is not told from a change. Then a move must be twice as large.
-    young = f"{plan.read('drift:history_days', own)} < {FULL_HISTORY_DAYS}"
-    size = f"({plan.read('drift:size')} / 2 and on (variant) {young} or {plan.read('drift:size')})"
+    size = plan.read("drift:size")
     sure = "\nor ".join(f"{plan.read('drift:z', window=duration(seconds))} / {bar}" for seconds, bar in windows.items())
-    both = [tagged(f"({sure})\n/ on ({_SIGNAL}) group_left () {spread}", "part", "sure"), tagged(size, "part", "size")]
+    # Until a whole week has been seen, a weekend is not told from a change. Only the rest of a move is evidence.
+    young = f"{plan.read('drift:history_days', own)} < {FULL_HISTORY_DAYS}"
+    rest = f"(clamp_min(1 - {UNSEEN_DAY} / {size}, 0) and on (variant) {young} or 0 * {size} + 1)"
+    both = [
+        tagged(f"({sure})\n* {rest}\n/ on ({_SIGNAL}) group_left () {spread}", "part", "sure"),
+        tagged(size, "part", "size"),
+    ]
     yield Record("drift:item_score", "min without (part) (\n" + "\nor ".join(both) + ")")
     yield Record("drift:score", f"max by ({_SIGNAL}) ({plan.read('drift:item_score')})")
-    three = f"{plan.read('drift:score')}[{duration(2.5 * step_seconds(plan))}]"
+    three = f"{plan.read('drift:score')}[{duration(2.5 * drift_step_seconds(plan.contract))}]"
     held = f"max_over_time({three}) >= bool {HOLDS} and {latest(plan, 'detected')} == 1"
     yield Record("drift:detected", f"{held}\nor min_over_time({three}) >= bool 1")
 
 
 def records(plan: Context) -> Iterator[Record]:
-    windows = {4 * step_seconds(plan): _SHORT_Z, **_LONG_WINDOWS}
+    windows = dict(zip(drift_windows(plan.contract), _BARS, strict=True))
     yield from _counts(plan, windows)
     yield from _shares(plan)
     yield from _scores(plan, windows)

@@ -1,13 +1,15 @@
 """Made-up traffic at which a measure has a given value. The generated promtool tests are fed with it."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from evaltrace.contract import Condition
 from evaltrace.monitors._families import FAMILIES, metric
 from evaltrace.monitors._faults import of_condition
 from evaltrace.monitors._labels import Labels, bound_label, histogram_of
-from evaltrace.monitors._queries import Queries, rate_of, selector
+from evaltrace.monitors._queries import Queries, is_drift, rate_of, selector
+from evaltrace.monitors._rates._errors import ERROR_RATE
 from evaltrace.monitors._rates._rate import HEALTHY_RUN, Rate
 
 
@@ -56,13 +58,13 @@ class Traffic:
                 steps[key] = steps.get(key, 0) + share * self.runs
         return [series for key, step in steps.items() for series in self.counter(step, *key)]
 
-    def histogram(self, family: str, value: float, score: str | None = None, also: float | None = None) -> Example:
-        """Every run has this value. Only the buckets on either side of it are listed, and the bound `also`."""
+    def histogram(self, family: str, value: float, score: str | None = None, also: Iterable[float] = ()) -> Example:
+        """Every run has this value. Only the buckets on either side of it are listed, and the bounds `also`."""
         name, named = metric(family), {"score": score} if score else {}
         bounds = self._labels.buckets[family]
         under = [bound for bound in bounds if bound < value][-1:]
         over = [bound for bound in bounds if bound >= value][:1]
-        listed = sorted({*under, *over, math.inf, *([] if also is None else [also])})
+        listed = sorted({*under, *over, math.inf, *also})
         buckets = [(bound_label(bound), self.runs * (value <= bound)) for bound in listed]
         return [
             *(Series(self._series(f"{name}_bucket", named | {"le": le}), 0, step) for le, step in buckets),
@@ -85,24 +87,29 @@ class Traffic:
                 return self.in_a_day(family, value)
             closed = self.counter(self.runs, "conversations", "none", "pass") if threshold.per == "session" else []
             score, fault = measure.source if measure.kind == "score" else None, of_condition(condition, self._labels)
-            return closed + self.histogram(family, value, score, fault.bound if fault else None)
+            return closed + self.histogram(family, value, score, [] if fault.bound is None else [fault.bound])
         share = 1 - value if condition.statistic == "pass_rate" else value
         if condition.statistic == "count":
             share = value / self._samples / self.runs
         if rate := rate_of(measure):
             return self.rate(rate, share, where)
-        if measure.kind == "builtin":
-            return self.healthy() + self.gauge(value, "drift_detected", "steps")
+        if is_drift(measure):
+            return self.drifting(bool(value))
         if measure.kind == "rule":
             return self.healthy() + self.counter(share * self.runs, "rule_verdicts", measure.rules[0], "fail")
         family = "signals" if condition.statistic == "count" else "signal_runs"
         return self.healthy() + self.counter(share * self.runs, family, self._labels.signal(measure.source))
 
+    def drifting(self, drifts: bool) -> Example:
+        """Beside a steady baseline."""
+        baseline = Traffic(self._labels, self._contract.rollout.baseline, self._target)
+        return baseline.rate(ERROR_RATE, 0.1) + self.rate(ERROR_RATE, 0.3 if drifts else 0.1)
+
     def _where(self, wanted: str | None) -> tuple[str, ...]:
         if not wanted:
             return ()
-        key, values = Queries(self._contract, 1, labels=self._labels).slice(wanted)
-        return key, values[0]
+        where = Queries(self._contract, 1, labels=self._labels).slice(wanted)
+        return str(where["slice"]), (where["value"] or "")[0]
 
 
 def either_side(condition: Condition) -> tuple[float | None, float | None]:
@@ -112,7 +119,7 @@ def either_side(condition: Condition) -> tuple[float | None, float | None]:
     limit = threshold.value
     if condition.statistic == "count":
         values: list[float] = [math.floor(limit) + 1, math.ceil(limit) - 1, math.floor(limit)]
-    elif measure.kind == "builtin" and measure.source == "drift":
+    elif is_drift(measure):
         values = [0, 1]
     else:
         values = [limit * 1.5, limit / 2, (1 + limit) / 2, limit + 1, 0, 1]

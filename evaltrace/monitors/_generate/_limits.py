@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from evaltrace.contract import ROLLBACK, Condition
-from evaltrace.monitors._faults import of_condition
-from evaltrace.monitors._generate import _evidence
+from evaltrace.monitors._faults import Fault, of_condition
+from evaltrace.monitors._generate import _drift_alerts, _evidence
 from evaltrace.monitors._generate._causes import explain
 from evaltrace.monitors._generate._context import Alert, Check, Context, NotBuilt
 from evaltrace.monitors._generate._examples import either_side
 from evaltrace.monitors._generate._template import NUMBER, PERCENT, literal
 from evaltrace.monitors._labels import bound_label
-from evaltrace.monitors._queries import Queries, Query, Unmeasurable, rate_of
+from evaltrace.monitors._queries import Queries, Query, Unmeasurable, is_drift, rate_of, share
 
 _NAMES = {
     ROLLBACK: "RollbackCondition",
@@ -37,73 +39,86 @@ def of_conditions(plan: Context) -> Iterator[Alert | NotBuilt]:
             yield NotBuilt(_NAMES[ROLLBACK], reason, signal, plan.contract.line("online_monitoring"))
 
 
-def _as_check(plan: Context, condition: Condition) -> Check | None:
-    """A rate or a quantile, as a share of bad runs that is allowed. None for the rest, and where none is allowed."""
-    measure, threshold, name = condition.measure, condition.threshold, f"{condition.key}: {condition.text}"
+def _as_check(condition: Condition, fault: Fault) -> Check | None:
+    """A mean, a rate, or a quantile as the share of runs within its bound. None for the rest."""
+    measure, threshold = condition.measure, condition.threshold
     assert measure and threshold
-    if threshold.comparison in ("==", "!="):
+    floor, rate, is_rate = not condition.is_ceiling, rate_of(measure), condition.statistic in ("rate", "pass_rate")
+    check = Check(
+        name=f"{condition.key}: {condition.text}",
+        ask=lambda queries: queries.measure(condition),
+        limit=threshold.value,
+        is_floor=floor,
+    )
+    # "== 0", and "== 100%" of a rate, are limits too. Any other equality has two bad sides.
+    is_extreme = check.allows_none and not condition.breached(threshold.value) and (is_rate or not floor)
+    if is_drift(measure) or (threshold.comparison in ("==", "!=") and not is_extreme):
         return None
-    if condition.statistic in ("rate", "pass_rate") and 0 < threshold.value < 1:
-        rate, floor = rate_of(measure), not condition.is_ceiling
-        return Check(
-            name=name,
-            ask=lambda queries: queries.measure(condition),
-            allowed=1 - threshold.value if floor else threshold.value,
-            is_floor=floor,
-            conversations=rate.conversations if rate and not threshold.slice and floor == bool(rate.misses) else None,
-        )
-    fault = of_condition(condition, plan.labels)
-    if not (fault and fault.bound and threshold.quantile and threshold.quantile < 1):
+    if is_rate:
+        is_counted = not threshold.slice and rate and floor == bool(rate.misses)
+        check = replace(check, conversations=rate.conversations if rate and is_counted else None)
+        # Nothing is over 100%, so a limit that is breached only there cannot be weighed.
+        return None if threshold.value == (not floor) else check
+    if condition.statistic == "mean":
+        # No duration or cost is under 0, so one run over that is enough. A score may be.
+        return replace(check, is_mean=floor or threshold.value != 0 or measure.kind == "score")
+    if not threshold.quantile or fault.bound is None or threshold.value < 0 or (floor and threshold.quantile == 1):
         return None
     bound = bound_label(fault.bound)
 
     def within(queries: Queries) -> Query:
         runs = queries.increase(f"{fault.family}_count", by=(), **fault.labels)
-        return Query(
-            f"({queries.increase(f'{fault.family}_bucket', by=(), le=bound, **fault.labels)} / ({runs} > 0))", runs
-        )
+        return share(queries.increase(f"{fault.family}_bucket", by=(), le=bound, **fault.labels), runs)
 
-    allowed = 1 - threshold.quantile if fault.above else threshold.quantile
-    return Check(name=name, ask=within, allowed=allowed, is_floor=fault.above)
+    return replace(check, ask=within, limit=threshold.quantile, is_floor=fault.above)
+
+
+def _unweighed(plan: Context, condition: Condition) -> tuple[str, bool]:
+    """The alert's expression, and whether it needs `min_runs`."""
+    assert condition.threshold
+    comparison = condition.threshold.comparison
+    breach = f"{comparison if condition.key == ROLLBACK else _OPPOSITE[comparison]} {condition.threshold.value!r}"
+    if is_drift(condition.measure):
+        return f"{_drift_alerts.detected(plan)} {breach}", False
+    short, long, recent = (plan.queries(s).measure(condition) for s in (*plan.windows[:2], plan.recent_seconds))
+    if condition.statistic == "total":
+        return f"sum by (feature) ({long.value}) {breach}", False
+    if condition.statistic == "count" and condition.is_ceiling:
+        return f"round({long.value}) {breach}\nand {short.value} > 0", False
+    if condition.statistic == "count":
+        return f"round({long.value}) {breach}\nand {plan.guard(long.count)}", True
+    value = "\nor ".join(f"{query.value} and {plan.guard(query.count)}" for query in (long, recent))
+    return f"round({value}, 1e-9) {breach}", True
 
 
 def _of_condition(plan: Context, condition: Condition) -> Alert:
-    short, long, count = plan.both(lambda queries: queries.measure(condition))
-    assert condition.threshold
+    fault, threshold = of_condition(condition, plan.labels), condition.threshold
+    assert threshold
     bad, good = either_side(condition)
     if bad is None or good is None:
         raise Unmeasurable(f"it would {'never' if bad is None else 'always'} fire. Check its number")
-    comparison = condition.threshold.comparison
-    breach = f"{comparison if condition.key == ROLLBACK else _OPPOSITE[comparison]} {condition.threshold.value!r}"
-    quiet = {f"a value of {good:g}": plan.canary.at(condition, good)}
-    value = PERCENT if condition.statistic in ("rate", "pass_rate") else NUMBER
-    found, wait = f"at {value}", condition.threshold.for_seconds
-    if check := _as_check(plan, condition):
-        expr = _evidence.breached(plan, check)
+    is_rate, drifts = condition.statistic in ("rate", "pass_rate"), is_drift(condition.measure)
+    found = "." + _drift_alerts.account(plan) if drifts else f", at {PERCENT if is_rate else NUMBER}."
+    if check := _as_check(condition, fault):
+        expr, needs_runs = _evidence.breached(plan, check), not check.allows_none
         if condition.statistic == "quantile":
-            found = f"with {PERCENT} of runs beyond it"
-        else:
-            expr, bad = "1 - " * check.is_floor + expr, (condition.threshold.value + (not check.is_floor)) / 2
-        quiet |= {} if wait else {"too little traffic": plan.trickle.at(condition, bad)}
-    elif condition.statistic == "total":
-        expr = f"sum by (feature) ({long}) {breach}"
-    elif condition.statistic == "count" and condition.is_ceiling:
-        expr = f"round({long}) {breach}\nand{plan.matching} {short} > 0"
+            expr, found = f"1 - ({expr})" if check.is_floor else expr, f", with {PERCENT} of runs beyond it."
+        elif is_rate:
+            bad = (threshold.value + (not check.is_floor)) / 2
     else:
-        # Rounded, so that the mean of many scores of 0.9 is not under 0.9.
-        step = 1 if condition.statistic == "count" else 1e-9
-        tests = [f"round({value}, {step}) {breach}" for value in (long, short)]
-        expr = f"\nand{plan.matching} ".join([*tests[: 1 if condition.statistic == "count" else 2], plan.guard(count)])
+        expr, needs_runs = _unweighed(plan, condition)
+    quiet = {f"a value of {good:g}": plan.canary.at(condition, good)}
+    if needs_runs and not threshold.for_seconds:
         quiet["too little traffic"] = plan.trickle.at(condition, bad)
     verb = "is met" if condition.key == ROLLBACK else "is missed"
-    fault = of_condition(condition, plan.labels)
     return Alert(
         name=_NAMES[condition.key],
         expr=expr,
-        summary=f'The {condition.key.replace("_", " ")} "{literal(condition.text)}" {verb}, {found}.',
-        annotations=explain(plan, fault) if fault else {},
+        summary=f'The {condition.key.replace("_", " ")} "{literal(condition.text)}" {verb}{found}',
+        annotations=explain(plan, fault, check=check, is_daily=condition.statistic == "total"),
         check=check,
-        wait_seconds=wait,
+        reads_drift=drifts,
+        wait_seconds=threshold.for_seconds,
         labels={"condition": condition.text},
         firing=plan.canary.at(condition, bad),
         quiet=quiet,

@@ -34,21 +34,19 @@ def _alert(plan: Context, rate: Rate, alert: RateAlert, limit: float) -> Alert |
     check = Check(
         name=rate.name,
         ask=lambda queries: queries.rate(rate),
-        allowed=abs(best - limit),
+        limit=limit,
         is_floor=alert.is_floor,
         conversations=rate.conversations,
     )
     return Alert(
         name=name,
-        expr="1 - " * alert.is_floor + _evidence.breached(plan, check),
+        expr=_evidence.breached(plan, check),
         check=check,
         summary=f"{PERCENT} {alert.summary}; the limit is {limit * 100:g}%.",
-        annotations=explain(plan, of_rate(rate)),
+        annotations=explain(plan, of_rate(rate), check=check),
         firing=plan.canary.rate(rate, limit + (worst - limit) / 10),
-        quiet={
-            "a rate within the limit": plan.canary.rate(rate, limit + (best - limit) / 10),
-            "too little traffic": plan.trickle.rate(rate, worst),
-        },
+        quiet={"a rate within the limit": plan.canary.rate(rate, limit + (best - limit) / 10)}
+        | ({} if check.allows_none else {"too little traffic": plan.trickle.rate(rate, worst)}),
     )
 
 

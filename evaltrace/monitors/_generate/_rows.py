@@ -6,10 +6,9 @@ from typing import Any
 from evaltrace.contract import Contract
 from evaltrace.monitors._families import metric
 from evaltrace.monitors._generate._context import tagged
-from evaltrace.monitors._generate._drift_rules import step_seconds
 from evaltrace.monitors._generate._panels import COUNT, Panels
 from evaltrace.monitors._generate._rate_alerts import limited_rates
-from evaltrace.monitors._queries import duration, is_kept_by_slice
+from evaltrace.monitors._queries import drift_step_seconds, duration, is_kept_by_slice
 from evaltrace.monitors._rates import RATES
 
 _SHARE = "percentunit"
@@ -47,8 +46,10 @@ def _faults(p: Panels) -> Iterator[Any]:
 
 
 def _drift(p: Panels) -> Iterator[Any]:
+    lookback = duration(1.5 * drift_step_seconds(p.plan.contract))
+
     def recorded(name: str) -> str:
-        return f"last_over_time({p.ruled(f'evaltrace:drift:{name}')}[{duration(1.5 * step_seconds(p.plan))}])"
+        return f"last_over_time({p.ruled(f'evaltrace:drift:{name}')}[{lookback}])"
 
     about = "1 is the limit. A signal has no line until there is a day to compare it with."
     yield p.lines("Drift", recorded("score"), COUNT, "{{signal}}", about)

@@ -20,7 +20,7 @@ from evaltrace.monitors._generate._dashboard import RUNBOOK_PANEL, uid
 from evaltrace.monitors._generate._examples import Example
 from evaltrace.monitors._generate._panels import PLACES
 from evaltrace.monitors._generate._template import literal
-from evaltrace.monitors._queries import duration, selector
+from evaltrace.monitors._queries import drift_step_seconds, duration, selector
 
 _BUILDERS = (
     _safety.safety, _limits.of_conditions, _rate_alerts.alerts, _changes.regressions, _limits.spend,
@@ -68,15 +68,16 @@ def _recorded(records: Iterable[Record], plan: Context) -> list[dict[str, Any]]:
 def rule_file(alerts: list[Alert], plan: Context) -> dict[str, Any]:
     """The alerts are in the first group, with what they must see recorded in the same evaluation."""
     name = f"evaltrace {plan.contract.feature}" + (plan.scope.text and f" {{{plan.scope.text}}}")
-    checks = [alert.check for alert in alerts if alert.check]
+    checks = [alert.check for alert in alerts if alert.check and not alert.check.allows_none]
     recorded = _recorded([*plan.records, *_evidence.records(plan, checks)], plan)
-    steps = _recorded([*_evidence.step_records(plan, checks), *_blindness.step_records(plan)], plan)
+    own = [record for alert in alerts for record in alert.step_records]
+    steps = _recorded([*_evidence.step_records(plan, checks), *own, *_blindness.step_records(plan)], plan)
     groups = [
         {"name": name, "rules": [*recorded, *(_rule(alert, plan) for alert in alerts)]},
         {"name": f"{name}: steps", "interval": plan.short.window, "rules": steps},
     ]
-    if "Drift" not in plan.settings.disable:
-        drift, interval = _recorded(_drift_rules.records(plan), plan), duration(_drift_rules.step_seconds(plan))
+    if any(alert.reads_drift for alert in alerts):
+        drift, interval = _recorded(_drift_rules.records(plan), plan), duration(drift_step_seconds(plan.contract))
         groups.append({"name": f"{name}: drift", "interval": interval, "rules": drift})
     return {"groups": groups}
 
@@ -111,6 +112,6 @@ def test_file(alerts: list[Alert], plan: Context, rule_file_name: str) -> dict[s
         "rule_files": [rule_file_name],
         "evaluation_interval": duration(plan.settings.long_window),
         # promtool evaluates every group at every step. In Prometheus each sees what the others last wrote.
-        "group_eval_order": [group["name"] for group in reversed(rule_file([], plan)["groups"])],
+        "group_eval_order": [group["name"] for group in reversed(rule_file(alerts, plan)["groups"])],
         "tests": [] if plan.scope.example is None else tests,
     }

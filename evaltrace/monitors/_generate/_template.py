@@ -17,12 +17,17 @@ def same(label: str) -> str:
     return f"{label}={_SLOT}{label}{_SLOT}"
 
 
+def variable(name: str) -> str:
+    """A template variable's value, unquoted, in a query for `ask`."""
+    return f"{_SLOT}${name}{_SLOT}"
+
+
 def ask(expr: str, **values: str) -> str:
     """A pipeline that runs the query. `values` are template expressions."""
     pieces = expr.replace("%", "%%").split(_SLOT)
     labels = list(dict.fromkeys(pieces[1::2]))
-    pieces[1::2] = [f"%[{labels.index(label) + 1}]q" for label in pieces[1::2]]
-    arguments = "".join(f" {values.get(label, f'$labels.{label}')}" for label in labels)
+    pieces[1::2] = [f"%[{labels.index(label) + 1}]{'s' if label[0] == '$' else 'q'}" for label in pieces[1::2]]
+    arguments = "".join(f" {label if label[0] == '$' else values.get(label, f'$labels.{label}')}" for label in labels)
     return f"printf {json.dumps(''.join(pieces), ensure_ascii=False)}{arguments} | query"
 
 
