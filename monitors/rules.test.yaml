@@ -247,17 +247,6 @@ tests:
       - expr: 'count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="correct: >= 1 on critical slice"})'
         eval_time: 1h
         exp_samples: []
-  - name: 'QualityThreshold (correct: >= 1 on critical slice) is quiet on too little traffic'
-    interval: 75s
-    input_series:
-      - series: evaltrace_slice_scored_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
-        values: 0+0.208333333333x48
-      - series: evaltrace_slice_score_points_total{feature="shopflow_support", variant="canary", slice="stratum", value="critical", score="correct"}
-        values: 0+0.104166666667x48
-    promql_expr_test:
-      - expr: 'count(ALERTS{alertname="EvaltraceQualityThreshold", alertstate="firing", condition="correct: >= 1 on critical slice"})'
-        eval_time: 1h
-        exp_samples: []
   - name: SafetyConstraint (hard_failures == 0) fires
     interval: 75s
     input_series:
@@ -843,7 +832,7 @@ tests:
       - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="pass rate"})
         eval_time: 1h
         exp_samples: []
-  - name: QualityRegression (score correct) (correct) fires
+  - name: QualityRegression (score correct) fires
     interval: 75s
     input_series:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
@@ -867,12 +856,12 @@ tests:
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
         values: 0+8100x48
     promql_expr_test:
-      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct", score="correct"})
+      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
         eval_time: 1h
         exp_samples:
           - labels: '{}'
             value: 1
-  - name: QualityRegression (score correct) (correct) is quiet on a canary like the baseline
+  - name: QualityRegression (score correct) is quiet on a canary like the baseline
     interval: 75s
     input_series:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
@@ -896,10 +885,10 @@ tests:
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
         values: 0+10000x48
     promql_expr_test:
-      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct", score="correct"})
+      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
         eval_time: 1h
         exp_samples: []
-  - name: QualityRegression (score correct) (correct) is quiet on too little traffic
+  - name: QualityRegression (score correct) is quiet on too little traffic
     interval: 75s
     input_series:
       - series: evaltrace_run_score_bucket{feature="shopflow_support", variant="baseline", score="correct", le="0.9"}
@@ -923,7 +912,7 @@ tests:
       - series: evaltrace_run_score_sum{feature="shopflow_support", variant="canary", score="correct"}
         values: 0+0.16875x48
     promql_expr_test:
-      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct", score="correct"})
+      - expr: count(ALERTS{alertname="EvaltraceQualityRegression", alertstate="firing", measure="score correct"})
         eval_time: 1h
         exp_samples: []
   - name: Drift fires

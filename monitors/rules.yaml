@@ -187,32 +187,6 @@ groups:
           kind: mean
           window: 30m
       - record: evaltrace:limit:allowed
-        expr: (0 - vector(1))
-        labels:
-          feature: shopflow_support
-          limit: 'quality_threshold: correct: >= 1 on critical slice'
-          kind: mean
-      - record: evaltrace:limit:events
-        expr: |-
-          sum by (feature, variant, rule, part) (
-          label_replace((0 - sum by (feature, variant) (increase(evaltrace_slice_score_points_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[5m]))), "part", "bad", "", "")
-          or label_replace(sum by (feature, variant) (increase(evaltrace_slice_scored_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[5m])), "part", "all", "", ""))
-        labels:
-          feature: shopflow_support
-          limit: 'quality_threshold: correct: >= 1 on critical slice'
-          kind: mean
-          window: 5m
-      - record: evaltrace:limit:events
-        expr: |-
-          sum by (feature, variant, rule, part) (
-          label_replace((0 - sum by (feature, variant) (increase(evaltrace_slice_score_points_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[30m]))), "part", "bad", "", "")
-          or label_replace(sum by (feature, variant) (increase(evaltrace_slice_scored_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[30m])), "part", "all", "", ""))
-        labels:
-          feature: shopflow_support
-          limit: 'quality_threshold: correct: >= 1 on critical slice'
-          kind: mean
-          window: 30m
-      - record: evaltrace:limit:allowed
         expr: clamp((1 - vector(0.95)), 1e-6, 1 - 1e-6)
         labels:
           feature: shopflow_support
@@ -780,7 +754,9 @@ groups:
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceQualityThreshold
-        expr: '(0 - max without (limit, kind, window) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="quality_threshold: correct: >= 1 on critical slice"}))'
+        expr: |-
+          round((sum by (feature, variant) (increase(evaltrace_slice_score_points_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[30m])) / (sum by (feature, variant) (increase(evaltrace_slice_scored_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[30m])) > 0)), 1e-9) < 1
+          and on (feature, variant, rule) round((sum by (feature, variant) (increase(evaltrace_slice_score_points_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[5m])) / (sum by (feature, variant) (increase(evaltrace_slice_scored_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[5m])) > 0)) or last_over_time(((sum by (feature, variant) (increase(evaltrace_slice_score_points_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[5m])) / (sum by (feature, variant) (increase(evaltrace_slice_scored_total{feature="shopflow_support", slice="stratum", value=~"critical", score="correct"}[5m])) > 0)))[30m:5m]), 1e-9) < 1
         labels:
           severity: ticket
           owner: Support Platform
@@ -788,7 +764,7 @@ groups:
           condition: 'correct: >= 1 on critical slice'
         annotations:
           summary: 'The quality threshold "correct: >= 1 on critical slice" is missed, at {{ $value | humanize }}.'
-          cause: '{{ $window := "30m" }}{{ range printf "evaltrace:limit:breached{feature=\"shopflow_support\", selector=\"\", limit=\"quality_threshold: correct: >= 1 on critical slice\", window=~\"2h|6h|1d|3d\", variant=%[1]q}" $labels.variant | query }}{{ $window = "2h" }}{{ end }}{{ range printf "evaltrace:limit:breached{feature=\"shopflow_support\", selector=\"\", limit=\"quality_threshold: correct: >= 1 on critical slice\", window=~\"6h|1d|3d\", variant=%[1]q}" $labels.variant | query }}{{ $window = "6h" }}{{ end }}Of the last {{ $window }}:{{ range printf "bottomk(1, sum by (slice, value) ((evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s])) / (sum by (slice, value) ((evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s])) > 0))" $labels.variant $window | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has the lowest mean, {{ .Value | humanize }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) (-(sum by (instance) ((evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s])) - 1.0 * sum by (instance) ((evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s]))) > 0) > 0) / scalar(sum by () (-(sum by (instance) ((evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s])) - 1.0 * sum by (instance) ((evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s]))) > 0)), 1))" $labels.variant $window | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[%[2]s])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[%[2]s]))), 1))" $labels.variant $window | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}'
+          cause: '{{ $window := "30m" }}Of the last {{ $window }}:{{ range printf "bottomk(1, sum by (slice, value) ((evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s])) / (sum by (slice, value) ((evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s])) > 0))" $labels.variant $window | query }} Slice {{ .Labels.slice }}={{ .Labels.value }} has the lowest mean, {{ .Value | humanize }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (instance) (-(sum by (instance) ((evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s])) - 1.0 * sum by (instance) ((evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s]))) > 0) > 0) / scalar(sum by () (-(sum by (instance) ((evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_score_points_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s])) - 1.0 * sum by (instance) ((evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q} unless last_over_time(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_slice_scored_total{feature=\"shopflow_support\", slice=\"stratum\", value=~\"critical\", score=\"correct\", variant=%[1]q}[%[2]s]))) > 0)), 1))" $labels.variant $window | query }} Instance {{ .Labels.instance }} has {{ .Value | humanizePercentage }}.{{ end }}{{ range printf "topk(1, clamp_max((sum by (node) ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[%[2]s])) > 0) / scalar(sum by () ((evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q} unless last_over_time(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[%[2]s] offset %[2]s)) or increase(evaltrace_steps_total{feature=\"shopflow_support\", status=~\"error|denied\", variant=%[1]q}[%[2]s]))), 1))" $labels.variant $window | query }} Node {{ .Labels.node }} has {{ .Value | humanizePercentage }} of the steps that failed or were denied.{{ end }}'
           trace_url: '{{ with printf "last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part!=\"time\"}[30m]) and ignoring (part) topk(1, last_over_time(evaltrace_last_trace{feature=\"shopflow_support\", variant=%[1]q, fault=%[2]q, part=\"time\"}[30m]) > time() - 259200)" $labels.variant "condition correct: >= 1 on critical slice" | query | sortByLabel "part" }}http://localhost:16686/trace/{{ range . }}{{ printf "%.8x" .Value | reReplaceAll "^0x1.(.{8})p.*" "$1" }}{{ end }}{{ end }}'
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
@@ -952,19 +928,18 @@ groups:
           feature: shopflow_support
           measure: pass rate
         annotations:
-          summary: The pass rate is {{ $value | humanize }}, under 90% of the usual{{ range printf "last_over_time(evaltrace:usual{feature=\"shopflow_support\", selector=\"\", variant=%[1]q, measure=%[2]q}[10m])" $labels.variant $labels.measure | query }} {{ .Value | humanize }}{{ end }}.
+          summary: The pass rate is {{ $value | humanize }}, under 90% of the usual{{ range printf "last_over_time(evaltrace:usual{feature=\"shopflow_support\", selector=\"\", measure=\"pass rate\", variant=%[1]q}[10m])" $labels.variant | query }} {{ .Value | humanize }}{{ end }}.
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceQualityRegression
-        expr: (0 - max without (limit, kind, window) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="regression of score correct"}))
+        expr: label_replace((0 - max without (limit, kind, window) (evaltrace:limit:breached{feature="shopflow_support", selector="", limit="regression of score correct"})), "score", "correct", "", "")
         labels:
           severity: ticket
           owner: Support Platform
           feature: shopflow_support
           measure: score correct
-          score: correct
         annotations:
-          summary: The mean of correct is {{ $value | humanize }}, under 90% of the usual{{ range printf "last_over_time(evaltrace:usual{feature=\"shopflow_support\", selector=\"\", variant=%[1]q, measure=%[2]q}[10m])" $labels.variant $labels.measure | query }} {{ .Value | humanize }}{{ end }}.
+          summary: The mean of correct is {{ $value | humanize }}, under 90% of the usual{{ range printf "last_over_time(evaltrace:usual{feature=\"shopflow_support\", selector=\"\", measure=\"score correct\", variant=%[1]q}[10m])" $labels.variant | query }} {{ .Value | humanize }}{{ end }}.
           runbook_url: http://localhost:3000/d/evaltrace-shopflow_support?viewPanel=99
           dashboard_url: http://localhost:3000/d/evaltrace-shopflow_support{{ with $labels.variant }}?var-variant={{ . | urlquery }}{{ end }}
       - alert: EvaltraceDrift
@@ -1105,8 +1080,14 @@ groups:
         expr: (evaltrace:limit:batch_mean{feature="shopflow_support", selector=""} - last_over_time(evaltrace:limit:batch_mean{feature="shopflow_support", selector=""}[6h] offset 30m)) ^ 2 / (1 / evaltrace:limit:batch_runs{feature="shopflow_support", selector=""} + 1 / last_over_time(evaltrace:limit:batch_runs{feature="shopflow_support", selector=""}[6h] offset 30m))
         labels:
           feature: shopflow_support
+      - record: evaltrace:limit:calm_scatter
+        expr: |-
+          last_over_time(evaltrace:limit:scatter{feature="shopflow_support", selector=""}[10m] offset 30m)
+          unless on (feature, variant, limit, rule) last_over_time(evaltrace:limit:breached{feature="shopflow_support", selector=""}[90m])
+        labels:
+          feature: shopflow_support
       - record: evaltrace:limit:variance
-        expr: avg_over_time(evaltrace:limit:scatter{feature="shopflow_support", selector=""}[3d] offset 30m)
+        expr: avg_over_time(evaltrace:limit:calm_scatter{feature="shopflow_support", selector=""}[3d])
         labels:
           feature: shopflow_support
       - record: evaltrace:usual:recent

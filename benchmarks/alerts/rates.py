@@ -100,11 +100,11 @@ def outages(kind: str, trials: int) -> list[float]:
 
 
 def means_and_regressions(kinds: list[str]) -> dict[str, dict[str, tuple[int, float]]]:
-    """For each alert, its false tickets in nine days, and the hours that it then takes to find the fault."""
-    streams, at = {}, 9 * DAY + DAY // 2
+    """For each alert, its false tickets in a week, and the hours that it then takes to find the fault."""
+    streams, at = {}, 7 * DAY + DAY // 2
     for n, kind in enumerate(kinds):
         per_day, sessions, shared = KINDS[kind]
-        streams[str(n)] = measures(arrivals([0, per_day, 3], per_day, 12, sessions=sessions), shared, at)
+        streams[str(n)] = measures(arrivals([0, per_day, 3], per_day, 9, sessions=sessions), shared, at)
     found = openings(watching(*OTHERS), streams, _is_needed, 1)
     slots = {
         kind: {name: found.get((f"Evaltrace{name}", str(n), ""), []) for name in OTHERS} for n, kind in enumerate(kinds)
@@ -129,6 +129,7 @@ def silence(kind: str) -> tuple[int, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--outages", type=int, default=30, help="of each kind")
+    parser.add_argument("--days", type=int, default=30, help="of healthy traffic")
     parser.add_argument("--kind", action="append", choices=KINDS)
     parser.add_argument("--part", action="append", choices=PARTS)
     options, missed = parser.parse_args(), False
@@ -138,9 +139,9 @@ def main() -> int:
         in_time, median = sum(value <= 2 for value in hours), np.median(hours)
         print(f"{kind}: {in_time} of {len(hours)} outages within 2 h; median {median:.2f} h, worst {hours[-1]:.2f} h")
         missed |= in_time < len(hours)
-    for kind, false in healthy(kinds, 30).items() if "healthy" in parts else ():
-        print(f"{kind}: {false} false tickets in 30 days at half the limits")
-        missed |= false > 1
+    for kind, false in healthy(kinds, options.days).items() if "healthy" in parts else ():
+        print(f"{kind}: {false} false tickets in {options.days} days at half the limits")
+        missed |= false > max(1, options.days / 30)
     for kind, alerts in means_and_regressions(kinds).items() if "means" in parts else ():
         print(f"{kind}:", "; ".join(f"{name} {n} false, found in {took:.1f} h" for name, (n, took) in alerts.items()))
     for kind in (kind for kind in kinds if "silence" in parts and not KINDS[kind][2]):

@@ -85,7 +85,8 @@ class Backend:
                 "/api/traces", service=service, tags=tags, start=start * 10**6, end=end * 10**6, limit=MAX_TRACES
             )
         else:
-            query = f"{{ span.{key} = {json.dumps(value, ensure_ascii=False)} }}"
+            name = key if re.fullmatch(r"[\w.]+", key, re.ASCII) else json.dumps(key, ensure_ascii=False)
+            query = f"{{ span.{name} = {json.dumps(value, ensure_ascii=False)} }}"
             body = self._get("/api/search", q=query, start=start, end=end, limit=MAX_TRACES)
         try:
             found = json.loads(body).get("data" if is_jaeger else "traces") or ()

@@ -141,10 +141,10 @@ def test_a_mean_is_weighed_against_its_own_scatter_at_200_runs_a_day():
 
 
 def test_a_score_that_falls_is_a_regression_at_200_runs_a_day():
-    series = scores([0.79, 0.81] * 2 * HOUR + [0.64, 0.66] * 2 * HOUR)
-    before, after = told(alone("QualityRegression"), series, "QualityRegression", ["4h", "8h"]).split("time: 8h")
+    series = scores([0.79, 0.81] * 4 * HOUR + [0.64, 0.66] * 4 * HOUR)
+    before, after = told(alone("QualityRegression"), series, "QualityRegression", ["8h", "15h"]).split("time: 15h")
     assert "helpfulness" not in before
-    assert re.search(r"The mean of helpfulness is [67][\d.]+m, under 90% of the usual (799|800)", after)
+    assert re.search(r"The mean of helpfulness is 6[\d.]+m, under 90% of the usual (79|80)", after)
 
 
 def test_a_latency_regression_is_seen_at_200_runs_a_day_and_one_slow_run_is_not():
@@ -158,6 +158,11 @@ def test_a_latency_regression_is_seen_at_200_runs_a_day_and_one_slow_run_is_not(
     before, after = told(rules, series, "LatencyRegression", ["365m", "8h", "9h"]).split("time: 9h")
     assert "usual" not in before
     assert re.search(r'"(99.\d+|100)% of runs take over 2 times the usual p95 of 1.3', after)
+
+
+def test_one_score_under_a_floor_of_1_fires():
+    rules = alone("QualityThreshold", quality_threshold={"helpfulness": ">= 1"})
+    assert_firing(rules, scores([1] * 4 + [0.9, 1]), "QualityThreshold", {"20m to 20m": 0, "25m": 1, "30m": 0})
 
 
 def test_a_limit_of_none_fires_on_one_run_and_holds_until_a_good_one():

@@ -67,6 +67,8 @@ def traffic(incidents, clock):
             variant, active = ("canary", set(incidents)) if number % 2 else ("baseline", ())
             clock.now = round(time.time() * 1e9)
             converse(build, random.Random(number // 2 % CUSTOMERS), active, 0.2, variant=variant)
+            if number % 40 == 39:  # On a busy machine, a backlog would put off every alert.
+                evaltrace.flush(60)
 
     with ThreadPoolExecutor(1) as pool:
         player = pool.submit(play)

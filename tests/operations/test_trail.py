@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import threading
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote_plus
@@ -121,6 +122,7 @@ def test_tempo_is_asked_for_the_trace_and_its_conversation(monkeypatch):
     class Tempo(BaseHTTPRequestHandler):
         def do_GET(self):
             body = traces.get(self.path.removeprefix("/api/traces/"), "").replace("resourceSpans", "batches")
+            body = re.sub(r'(?<=Id":")[0-9a-f]+', lambda found: b64encode(bytes.fromhex(found[0])).decode(), body)
             if re.search(r'^/api/search\?q=\{ span\.[\w.]+ = "[^"]+" \}&start=\d+', unquote_plus(self.path)):
                 body = json.dumps({"traces": [{"traceID": one.lstrip("0")} for one in traces]})
             self.send_response(401 if self.headers["X-Scope-OrgID"] != "prod" else 200 if body else 404)

@@ -91,14 +91,15 @@ def _quality(plan: Context, score: str | None) -> Alert:
     )
     firing, quiet = _cases(plan, at, 1, ratio * 0.9)
     what = f"The mean of {literal(score)}" if score else "The pass rate"
-    usual = each(plan.stepped("usual", same("variant"), same("measure")), " {{ .Value | humanize }}")
+    usual = each(plan.stepped("usual", same("variant"), measure=measure), " {{ .Value | humanize }}")
+    breached = _evidence.breached(plan, check)
     return Alert(
         name="QualityRegression",
-        expr=_evidence.breached(plan, check),
+        expr=tagged(breached, "score", score) if score else breached,
         check=check,
         step_records=list(_usual(plan, measure, ask, ">")),
         summary=f"{what} is {NUMBER}, under {ratio * 100:g}% of the usual{usual}.",
-        labels={"measure": measure, **({"score": score} if score else {})},
+        labels={"measure": measure},
         firing=firing,
         quiet=quiet,
     )

@@ -26,7 +26,7 @@ def breached(plan: Context, check: Check) -> str:
         # At a few runs an hour most short windows are empty. The last that had a run says whether it goes on.
         last = f"{short} or last_over_time(({short})[{plan.long.window}:{plan.short.window}])"
         breach = "< 1" if check.is_floor else "> 0"
-        return f"{long} {breach}\nand on (feature, variant, rule) ({last}) {breach}"
+        return f"round({long}, 1e-9) {breach}\nand on (feature, variant, rule) round({last}, 1e-9) {breach}"
     return _turned(check, f"max without (limit, kind, window) ({plan.read('limit:breached', limit=check.name)})")
 
 
@@ -156,7 +156,7 @@ def _together(plan: Context) -> Iterator[Record]:
 
 
 def _variance(plan: Context) -> Iterator[Record]:
-    """Of one run, from how far each long window's mean is from the one before. A change of level hardly adds to it."""
+    """Of one run, from how far each long window's mean is from the one before."""
     window, longest = plan.long.window, duration(plan.windows[-1])
     mean, runs = plan.read("limit:level", kind="mean", window=window), _part(plan, "all", kind="mean", window=window)
     yield Record("limit:batch_mean", f"{mean} and {runs} > 0")
@@ -166,7 +166,11 @@ def _variance(plan: Context) -> Iterator[Record]:
         f"last_over_time({series}[{duration(plan.recent_seconds)}] offset {window})" for series in (means, counts)
     )
     yield Record("limit:scatter", f"({means} - {mean_before}) ^ 2 / (1 / {counts} + 1 / {runs_before})")
-    yield Record("limit:variance", f"avg_over_time({plan.read('limit:scatter')}[{longest}] offset {window})")
+    # The start and the end of a fault are left out, or it would hide the next one for days.
+    breached = f"last_over_time({plan.read('limit:breached')}[{duration(3 * plan.windows[1])}])"
+    scatter = f"last_over_time({plan.read('limit:scatter')}[{duration(2 * plan.windows[0])}] offset {window})"
+    yield Record("limit:calm_scatter", f"{scatter}\nunless {_ON} {breached}")
+    yield Record("limit:variance", f"avg_over_time({plan.read('limit:calm_scatter')}[{longest}])")
 
 
 def step_records(plan: Context, checks: Sequence[Check]) -> Iterator[Record]:

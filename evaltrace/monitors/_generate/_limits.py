@@ -60,8 +60,8 @@ def _as_check(condition: Condition, fault: Fault) -> Check | None:
         # Nothing is over 100%, so a limit that is breached only there cannot be weighed.
         return None if threshold.value == (not floor) else check
     if condition.statistic == "mean":
-        # No duration or cost is under 0, so one run over that is enough. A score may be.
-        return replace(check, is_mean=floor or threshold.value != 0 or measure.kind == "score")
+        # Nothing is better than a cost of 0 or a score of 1, so no other run can make up for one that misses it.
+        return replace(check, is_mean=not check.allows_none or (floor and measure.kind != "score"))
     if not threshold.quantile or fault.bound is None or threshold.value < 0 or (floor and threshold.quantile == 1):
         return None
     bound = bound_label(fault.bound)
