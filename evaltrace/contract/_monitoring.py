@@ -50,15 +50,15 @@ class _AlertWindows(Model):
     long_window: Seconds = 1800
     no_data_after: Seconds = Field(1800, description="The shortest silence that is too long.")
     min_runs: int = Field(
-        20, ge=1, description="Fewer runs fire nothing: for a mean in the long window, for a rate in any."
+        20, ge=1, description="Fewer runs fire nothing: for a mean in the window judged, for a rate in the longest."
     )
 
 
 class Alerts(RateLimits, _AlertWindows):
     undecided_rate: Share = Field(0.2, description="The share of runs on which a rule may be not run or need review.")
     no_steps_rate: Share = Field(0.9, description="The share of runs that may have no visible step.")
-    latency_ratio: float = Field(2, gt=1, description="p95 duration, as a multiple of the baseline's.")
-    quality_ratio: float = Field(0.9, gt=0, lt=1, description="A mean score, as a share of the baseline's.")
+    latency_ratio: float = Field(2, gt=1, description="p95 duration, as a multiple of the usual one.")
+    quality_ratio: float = Field(0.9, gt=0, lt=1, description="A mean score, as a share of the usual one.")
     spend_ratio: float = Field(1.2, gt=0, description="A day's cost, as a multiple of the daily budget.")
     runbook_url: Link | None = Field(None, description="Where you publish the generated runbook.md.")
     grafana_url: Link = "http://localhost:3000"

@@ -144,7 +144,7 @@ def test_a_score_that_falls_is_a_regression_at_200_runs_a_day():
     series = scores([0.79, 0.81] * 4 * HOUR + [0.64, 0.66] * 4 * HOUR)
     before, after = told(alone("QualityRegression"), series, "QualityRegression", ["8h", "15h"]).split("time: 15h")
     assert "helpfulness" not in before
-    assert re.search(r"The mean of helpfulness is 6[\d.]+m, under 90% of the usual (79|80)", after)
+    assert re.search(r"The mean of helpfulness is 6[\d.]+m, under 90% of the usual 7[89]\d", after)
 
 
 def test_a_latency_regression_is_seen_at_200_runs_a_day_and_one_slow_run_is_not():

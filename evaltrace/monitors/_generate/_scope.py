@@ -16,7 +16,7 @@ LABEL = "selector"  # On what is recorded and fired, so that two rule files can 
 _MATCHER = re.compile(r'\s*([a-zA-Z_]\w*)\s*(=~|!~|!=|=)\s*("(?:[^"\\]|\\.)*"|[^,"\'~=\s][^,"\s]*)\s*(?:,|$)', re.ASCII)
 _OURS = {
     *(label for family in FAMILIES.values() for label in family.labels),
-    *("feature", "variant", "le", "window", "limit", "period", "day", "condition", "measure", "against"),
+    *("feature", "variant", "le", "window", "limit", "kind", "period", "day", "condition", "measure", "against"),
     *("severity", "owner", "alertname", "alertstate", LABEL),
 }
 
