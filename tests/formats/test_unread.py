@@ -115,6 +115,9 @@ def test_a_call_in_an_unusual_place_gives_no_pass(document, verdict):
     ("result", "status"),
     [
         ('{"status": "ERROR"}', "error"),
+        ('{"channel": "C1", "ok": false}', "error"),
+        ('{"success": false}', "error"),
+        ('{"success": true, "payment": {"ok": false}}', "ok"),
         ("meta=None content=[TextContent(text='no')] is_error=True result_type='complete'", "error"),
         ("{'content': [], 'isError': True}", "error"),
         ("meta=None content=[TextContent(text='isError=True')] isError=False", "ok"),

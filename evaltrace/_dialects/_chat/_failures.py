@@ -13,16 +13,21 @@ _PRINTED_FLAG = re.compile(r"\b(?:isError|is_error)(?:=|': )True\b[^\]]*$")  # A
 
 
 def reports_failure(result: str | None) -> bool:
-    """By a flag, as MCP, the Vercel AI SDK and Anthropic's own tools set one, or by the status "error".
+    """By a flag, as MCP, the Vercel AI SDK and Anthropic's own tools set one, by a false `ok` or `success`, or by
+    the status "error".
 
     Other statuses are left alone: a lookup that finds a failed payment has succeeded.
     """
-    if not result or result[0] != "{" or not ('rror"' in result or '"error-' in result or '"ERROR"' in result):
+    if not result or result[0] != "{":
+        return False
+    may_deny = "false" in result and ('"ok"' in result or '"success"' in result)
+    if not (may_deny or 'rror"' in result or '"error-' in result or '"ERROR"' in result):
         return False
     if not isinstance(value := parse(result), dict):
         return False
     kind = value.get("type")
     flagged = value.get("isError") is True or value.get("is_error") is True or value.get("status") in _FAILED
+    flagged = flagged or value.get("ok") is False or value.get("success") is False
     return flagged or (isinstance(kind, str) and kind.endswith(("error-text", "error-json", "tool_result_error")))
 
 
