@@ -38,7 +38,7 @@ def is_content(key: str) -> bool:
 
 
 def is_content_event(name: str) -> bool:
-    """Everything in such an event is content, but for what `describes_content`."""
+    """Everything in such an event is content, but for the keys that `is_metadata` knows."""
     return name.startswith(_EVENTS) and name != _names.EVALUATION_EVENT
 
 

@@ -6,6 +6,10 @@ from typing import Any
 
 from evaltrace._text import plural
 
+ALWAYS_UNCHECKED = (
+    "inputs and paths through the app that this run did not take",
+    "the app's answers to its own clients, and what native code writes or sends by itself",
+)
 _SHOWN = 50
 _NAMES = {"otlp": "OTLP", "files": "files"}
 
@@ -35,7 +39,7 @@ def receipt_report(receipt: dict[str, Any], path: str) -> Iterator[str]:
     yield from _findings(receipt["findings"])
     for host in receipt["hosts"]:
         yield f"Sent to      {host['host']}: {', '.join(host['found']) or 'no secret'}{' (allowed)' * host['allowed']}"
-    yield from (f"Not checked  {what}" for what in receipt["not_checked"][2:])
+    yield from (f"Not checked  {what}" for what in receipt["not_checked"] if what not in ALWAYS_UNCHECKED)
     yield f"Receipt      {path}\n"
     reasons = "; ".join(receipt["reasons"])
     verdict = "PASS, with limits" if receipt["verdict"] == "pass" and reasons else receipt["verdict"].upper()

@@ -24,8 +24,9 @@ from evaltrace._text import utc_now
 from evaltrace._verify._findings import SecretFindings, in_bytes, in_records
 from evaltrace._verify._receipt import commit, readable, real_destinations
 from evaltrace._verify._receiver import Payload, Receiver
+from evaltrace._verify._terminal import ALWAYS_UNCHECKED
 from evaltrace._verify._watch import Watch
-from evaltrace._verify._watched import ALWAYS_UNCHECKED, Watched, matches
+from evaltrace._verify._watched import Watched, matches
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter, marker
 from evaltrace.sdk import ENDPOINT_VARIABLE, FOLDER_VARIABLE

@@ -33,10 +33,6 @@ _UNREADABLE = {
 }
 _HTTP2 = b"PRI * HTTP/2.0\r\n"
 _SYSTEM = ("/proc/", "/sys/")
-ALWAYS_UNCHECKED = (
-    "inputs and paths through the app that this run did not take",
-    "the app's answers to its own clients, and what native code writes or sends by itself",
-)
 
 
 def matches(host: str, patterns: Sequence[str]) -> bool:

@@ -23,10 +23,16 @@ if TYPE_CHECKING:
     "--receipt", metavar="FILE", default="evaltrace-receipt.json", show_default=True, help="Where the receipt goes."
 )
 @click.option(
-    "--ignore", "ignored", metavar="PATH", multiple=True, help="One that may hold secrets, such as a database."
+    "--ignore",
+    "ignored",
+    metavar="PATH",
+    multiple=True,
+    help="A file or folder that may hold secrets, such as a database.",
 )
 @click.option("--strict", is_flag=True, help="A secret that is sent to any host fails, unless that host is allowed.")
-@click.option("--allow", "allowed", metavar="HOST", multiple=True, help="Such as api.openai.com or *.example.com.")
+@click.option(
+    "--allow", "allowed", metavar="HOST", multiple=True, help="Such as *.example.com; or a program or library to trust."
+)
 @click.option("--key-file", metavar="FILE", help="Signs the receipt with this key; or set EVALTRACE_RECEIPT_KEY.")
 @click.option("--grpc", is_flag=True, help="The app exports over gRPC.")
 @click.option(
@@ -46,7 +52,7 @@ def command(
 ) -> None:
     """Run your app against a loopback receiver, and search what it sent, printed, counted and wrote.
 
-    Exits 1 if a secret came out or an exporter bypasses the filter, and 3 if nothing arrived or no marker went in.
+    Exits 1 if a secret came out or an exporter bypasses the filter, and 3 if it could not tell.
     """
     from evaltrace._verify import Verification, last_errors, receipt_report, signed
 

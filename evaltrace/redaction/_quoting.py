@@ -18,7 +18,7 @@ from evaltrace.redaction._rules import remember
 _WITHHELD = marker("content")
 _MESSAGE, _STACK = "exception.message", "exception.stacktrace"
 # Python writes the frames before the message, which may itself hold a traceback.
-_FRAMES = re.compile(r"Traceback \(most recent call last\):\n(?:  [^\n]*+\n)++")
+_FRAMES = re.compile(r"Traceback \(most recent call last\):\n(?:  [^\n]*+\n)*+")
 _FRAME = re.compile(r'(?m)^(?:Traceback .*|  File "[^"\n]*", line \d+, in [\w<>.]+)\n')
 _IDENTIFIER = re.compile(r"(?:(?:execute|invoke|create)_\w+ |chat )?(?!.*://)[!-~]*")
 _MAX_WORDS, _MAX_UNSPACED = 4, 24

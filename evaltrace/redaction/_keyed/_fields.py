@@ -10,7 +10,7 @@ from evaltrace.redaction._hits import Hit, to_text
 from evaltrace.redaction._keyed import _markup, _nearby, _rows, _tables
 from evaltrace.redaction._keyed._blocks import Label
 from evaltrace.redaction._keyed._extent import value_after
-from evaltrace.redaction._keyed._keys import Keys, could_be_secret, is_secret_key, looks_random, password_names
+from evaltrace.redaction._keyed._keys import EMPTY, Keys, could_be_secret, is_secret_key, looks_random, password_names
 from evaltrace.redaction._policy import compile_pattern
 from evaltrace.redaction._recall import is_bare_schema
 
@@ -37,7 +37,6 @@ _PAIR_BEFORE = re.compile(
 )
 _PAIR_AFTER = re.compile(rb"""["']?\s*[\])]""")
 _KEY_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
-_EMPTY = frozenset((b"", b"null", b"none", b"true", b"false", b"{}", b"[]", b"()"))
 _SCHEMA = re.compile(
     rb'\{\s*"(?:type|title|description|default|format|items|properties|[$]ref|\w+Of|additional\w+|m..Length)"'
 )
@@ -99,7 +98,7 @@ class Fields(Keys):
             if (
                 harmless
                 or (value == key and key.isupper())
-                or value.lower() in _EMPTY
+                or value.lower() in EMPTY
                 or (_SCHEMA.match(value) and is_bare_schema(parse(to_text(value))))
             ):
                 continue

@@ -61,7 +61,7 @@ _FLAG_KEY = re.compile(r"(?:^|_)(?:has|is|needs|requires|use|show)_|secrets$")
 _PHONE_KEY = re.compile(rf"(?:^|_)(?:{PHONE_WORDS})(?:_number|_no|_nr|_?\d)?$")
 _PHONE_VALUE = re.compile(r"\(?\+?(?:[ ()./-]{0,3}\d){7,15}(?: ?(?:x|ext\.?) ?\d{1,6})?")
 _FETCH_MODES = ("include", "omit", "same-origin")  # What `credentials` is set to in a browser.
-_EMPTY = frozenset(b"|null|none|true|false|nan|n/a|-|{}|[]|()".split(b"|"))
+EMPTY = frozenset(b"|null|none|true|false|nan|n/a|-|{}|[]|()".split(b"|"))
 
 
 @functools.lru_cache(2048)
@@ -200,7 +200,7 @@ class Keys:
         start = end - len(data[start:end].lstrip())
         value = data[start:end].rstrip()
         if (
-            value.lower() in _EMPTY
+            value.lower() in EMPTY
             or is_type(value)
             or is_placeholder(value)
             or not self.applies(detector, key, to_text(value))
