@@ -99,9 +99,8 @@ class Verification:
             watched.search("metrics", ["\n".join(measured).encode(errors="replace")])
             for name in "stdout", "stderr":
                 watched.search(name, self._watch.chunks(*self._watch.streams("output", name)))
-            written = watched.files(
-                files, [Path(path).resolve() for path in (folder, *ignored, self._contract.file) if path]
-            )
+            ignoring = [Path(path).resolve() for path in (folder, *ignored, self._contract.file) if path]
+            written = watched.files(files, ignoring)
             ours = [url.partition("//")[2] for url in (receiver.url, receiver.grpc_url) if url]
             hosts = watched.hosts(ours)
         if not (self._watch.names("python") and all(report.get("watched") for report in reports)):
@@ -109,7 +108,7 @@ class Verification:
         for name, what in watched.unseen.items() if strict else ():
             if not matches(name, allowed):
                 self._doubts.append(f"{what} cannot be seen: if you trust it, add --allow {name}")
-        unchecked = [*watched.unseen.values(), *watched.values_unchecked()]
+        unchecked = [*watched.unseen.values(), *watched.files_unchecked(ignoring), *watched.values_unchecked()]
         sent = {host: f"{', '.join(kinds)} went to {host}" for host, kinds in hosts.items() if kinds}
         refused = {host for host in sent if strict and not matches(host, allowed)}
         destinations = sorted({name for report in reports for name in report["destinations"]})

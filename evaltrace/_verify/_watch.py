@@ -34,7 +34,8 @@ class Watch:
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
         self._stack.callback(self._stop_accepting)
-        shutil.copy(_inside.__file__, self._folder / "sitecustomize.py")
+        shutil.copy(_inside.__file__, copy := self._folder / "sitecustomize.py")
+        self.started_ns = copy.stat().st_mtime_ns  # By the clock that stamps files.
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,6 +1,9 @@
 """Searching what a watched command printed, wrote, measured and sent."""
 
+import contextlib
 import fnmatch
+import itertools
+import os
 import re
 import tempfile
 from collections import Counter
@@ -32,6 +35,7 @@ _UNREADABLE = {
     ),
 }
 _HTTP2 = b"PRI * HTTP/2.0\r\n"
+_MAX_FOLDERS, _MAX_NAMED = 5000, 5
 _SYSTEM = ("/proc/", "/sys/")
 
 
@@ -39,6 +43,18 @@ def matches(host: str, patterns: Sequence[str]) -> bool:
     return any(
         fnmatch.fnmatch(name.lower(), one.lower()) for one in patterns for name in (host, host.rpartition(":")[0])
     )
+
+
+def _changed_since(start_ns: int) -> Iterator[Path]:
+    """Files in the working folder, outside hidden folders and installed packages."""
+    for parent, folders, names in itertools.islice(os.walk(Path.cwd()), _MAX_FOLDERS):
+        folders[:] = (
+            one for one in folders if one[0] != "." and one not in ("__pycache__", "node_modules", "site-packages")
+        )
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if path.is_file() and path.stat().st_mtime_ns > start_ns:
+                    yield path.resolve()
 
 
 class Watched:
@@ -129,6 +145,14 @@ class Watched:
             if unread:
                 self.unseen[host] = f"{' and '.join(sorted(unread))} sent to {host}"
         return found
+
+    def files_unchecked(self, ignoring: Sequence[Path]) -> Iterator[str]:
+        """Native code opens files unseen. They are not searched, since another process may have written them."""
+        known = {*map(Path, self._watch.names("file")), *(Path(path).resolve() for path in self._files.searched)}
+        changed = (path for path in _changed_since(self._watch.started_ns) if path not in known)
+        if names := sorted(os.path.relpath(path) for path in changed if not any(map(path.is_relative_to, ignoring))):
+            more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""
+            yield f"{', '.join(names[:_MAX_NAMED])}{more}, which changed unseen (use --file or --ignore)"
 
     def values_unchecked(self) -> Iterator[str]:
         if self._too_short:

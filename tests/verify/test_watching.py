@@ -128,6 +128,11 @@ def test_what_cannot_be_watched_is_named_in_the_verdict(options, verdict):
     assert all(name in last_line for name in ("library grpc", "program cat", "program python"))
 
 
+def test_a_file_that_native_code_made_is_named():
+    receipt = verify('import ctypes; ctypes.CDLL(None).creat(b"native.bin", 0o600)')
+    assert [reason.partition(",")[0] for reason in receipt["reasons"]] == ["not checked: native.bin"]
+
+
 def test_nothing_limits_the_pass_of_an_app_that_was_seen_whole():
     receipt = verify('import tempfile; tempfile.TemporaryFile().write(b"nothing")', "--strict")
     assert (receipt["verdict"], receipt["reasons"]) == ("pass", [])
