@@ -11,7 +11,8 @@ from evaltrace.redaction._keyed._keys import Keys
 Cell = tuple[int, int]
 
 _BETWEEN = (
-    rb"""\s*(?:(?i:values)\s*\(|,\s*(?:["']?(?:rows|data|values|records|results?)["']?\s*[:=]\s*[\[(]\s*)?[\[(])"""
+    rb"""\s*(?:(?i:values)\s*\(|(?i:select)\s"""
+    rb"""|,\s*(?:["']?(?:rows|data|values|records|results?)["']?\s*[:=]\s*[\[(]\s*)?[\[(])"""
 )
 _MORE_HEADINGS = rb"""["'`\]]?(?:\s*,\s*["'`\[]?[\w .\x80-\xff-]+["'`\]]?)*\s*[\])]"""
 _MORE_DESCRIBED = rb""""(?:\}, ?\{"name"[^\[\]]*|\}|, ?"type[^\[\]]*)\]"""  # Each is {"name": ..., "type": ...}.
@@ -29,6 +30,8 @@ _ROW_TOKEN = re.compile(
     rb"""[NEbu]?(?:'((?:[^'\\]++|\\.?|'')*+)'?|"((?:[^"\\]++|\\.?)*+)"?)|[\[\](){},]|[^\s\[\](){},'"]++""", re.DOTALL
 )
 _NEXT_ROW = re.compile(rb"\s*+,\s*+[\[(]")
+_SELECTED = re.compile(rb"(?i)(?:'(?:[^'\\]++|\\.?)*+'?|(?!\s(?:from|where|union)\s)[^';\"])*+")
+_NEXT_SELECT = re.compile(rb"(?i)(?:\s++from dual)?\s++union(?: all)?\s++select\s")
 _HEADER_END = re.compile(rb"[\])]%s\Z" % _BETWEEN)
 
 
@@ -107,6 +110,15 @@ def _row(data: bytes, position: int) -> tuple[list[Cell], int]:
     return [*cells, *([(tokens[0].start(), len(data))] if tokens else [])], len(data)
 
 
+def _closed_row(data: bytes, start: int, end: int) -> list[Cell]:
+    return [(a + start, b + start) for a, b in _row(data[start:end] + b")", 0)[0]]
+
+
+def _selected_row(data: bytes, position: int) -> tuple[list[Cell], int]:
+    end = selected.end() if (selected := _SELECTED.match(data, position)) else position
+    return _closed_row(data, position, end), end
+
+
 def find(keys: Keys, gate: Any, data: bytes) -> Iterator[Hit]:
     position = 0
     while match := gate.search(data, position):
@@ -115,16 +127,14 @@ def find(keys: Keys, gate: Any, data: bytes) -> Iterator[Hit]:
         opening = data.rfind(b"(" if closing and closing[0][0] == ord(")") else b"[", floor, match.start())
         if not closing or opening < 0:
             continue
-        header, sql = (
-            _row(data[opening + 1 : closing.start() + 1], 0)[0],
-            closing[0].rstrip(b"( \n").lower().endswith(b"values"),
-        )
-        header = [(a + opening + 1, b + opening + 1) for a, b in header]
+        header, word = _closed_row(data, opening + 1, closing.start()), closing[0].rstrip(b"( \n").lower()
+        sql = word.endswith((b"values", b"select"))
+        read_row, next_row = (_selected_row, _NEXT_SELECT) if word.endswith(b"select") else (_row, _NEXT_ROW)
         rows = [[name.span(1) if (name := _COLUMN_NAME.match(data, *cell)) else cell for cell in header]]
         if not could_head(keys, [data[a:b] for a, b in rows[0]], headed=sql or b":" in closing[0]):
             continue
         while True:
-            row, position = _row(data, position)
+            row, position = read_row(data, position)
             if len(row) == len(header) or position == len(data):
                 # A bare word is a variable or a parameter.
                 rows.append(
@@ -133,7 +143,7 @@ def find(keys: Keys, gate: Any, data: bytes) -> Iterator[Hit]:
                         for a, b in row
                     ]
                 )
-            if not (following := _NEXT_ROW.match(data, position)):
+            if not (following := next_row.match(data, position)):
                 break
             position = following.end()
         yield from in_table(keys, data, rows, headed=True, sideways=False)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evaltrace.redaction._hits import Hit
+from evaltrace.redaction._keyed import _typeset
 from evaltrace.redaction._keyed._keys import Keys
 from evaltrace.redaction._keyed._rows import Cell, could_head, in_table, is_heading
 
@@ -13,13 +14,17 @@ _BAR = rb"(?:\||\xe2\x94[\x82\x83\x86]|\xe2\x95\x91)"
 _NAME = rb"""[\w\x80-\xff"/#.()-]*(?: [\w\x80-\xff"/#.()-]+)?(?: [\w\x80-\xff"/#.()-]+)?"""
 _LIST_END = rb""""?(?:, ?[\w"]+)*(?:\}:|\) FROM stdin;)\r?\n"""
 # A key and what follows it. The automaton stays small if the keys are in it once, so the rest is left to `PATTERN`.
-GATE = rb"""KEY(?:(?: \(\w+\))?[*_`:]* *%s|"?(?:(?:[,;] ?%s)*|(?: \w+)+) *\r?\n|"?(?:,[^ "]|\t)|   *[^\s:=]|%s)""" % (
-    _BAR,
-    _NAME,
-    _LIST_END,
+GATE = (
+    rb"""KEY(?:(?: \(\w+\))?[*_`:]* *%s|"?(?:(?:[,;] ?%s)*|(?: \w+)+) *\r?\n|"?(?:,[^ "]|\t)|   *[^\s:=]|%s|%s)"""
+    % (
+        _BAR,
+        _NAME,
+        _LIST_END,
+        _typeset.AFTER_KEY,
+    )
 )
 PATTERN = b"|".join((
-    rb"KEY%s|## KEY\r?\n" % _LIST_END,
+    rb"KEY(?:%s|%s)|## KEY\r?\n" % (_LIST_END, _typeset.AFTER_KEY),
     rb"""KEY(?: \(\w+\))?[*_`:]* *%s|%s[ *_`\w]*KEY *\r?\n""" % (_BAR, _BAR),
     rb"""KEY"?(?:[,;] ?%s)+\r?\n|(?:[,;]%s|, )KEY"?\r?\n""" % (_NAME, rb'"?(?:\w+ )?\w*'),
     rb"""(?:^|\n|": ?")"?KEY"?(?:,[^ ]|\r?\n)|KEY"?\t|\t[\w" ]*KEY"?\r?\n""",
@@ -231,6 +236,9 @@ def _table(keys: Keys, data: bytes, start: int, floor: int) -> tuple[list[Hit], 
     if line.startswith(b"##") and (label := keys.label(line.lstrip(b"# "))) and label[0] == "field":
         under = _SHORT_LINE.match(data, start + len(line))
         return (keys.hit(label, data, *under.span(1)), under.end(1)) if under else ([], start)
+    rows, end = _typeset.latex(data, start) if b" & " in line else _typeset.asciidoc(data, start, floor)
+    if rows:
+        return list(in_table(keys, data, rows, headed=False)), end
     if _BARS.search(line):
         return ([], start) if _OPERATOR.search(line) else _barred(keys, data, start, floor)
     if len(line) > 8000 or _STATEMENT.match(line):

@@ -30,6 +30,7 @@ _BY_POSITION = (
     r"\b(?:vault login|net user [\w.-]+) ",
 )
 _ORACLE = r"(?:jdbc:oracle:\w+:|\bsqlplus (?:-\w+ )?)\w+/"
+_REDIS = r"(?:^|[\n\"]|> )AUTH "
 _IDENTIFIED = r"(?i:identified (?:with \w+ )?(?:by|as)(?: password)?\s+|password\s*\(|\bpassword for \S+ ?= ?)"
 
 
@@ -53,6 +54,7 @@ COMMANDS = (
         for program, option in _OPTIONS
     ),
     *(Detector("credential", rf"{before}['\"\w]", f"{before}{_STRING}", _argument) for before in _BY_POSITION),
+    Detector("credential", rf"{_REDIS}\S", rf"{_REDIS}(?:default )?{_STRING}", _argument),
     Detector("credential", _ORACLE, rf"{_ORACLE}([^\s@]+)", _argument),
     Detector("credential", rf"{_IDENTIFIED}(?:['\"]|[A-Za-z]+\d)", f"{_IDENTIFIED}{_STRING}", _argument),
     Detector(
