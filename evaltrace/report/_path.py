@@ -78,12 +78,12 @@ def finding(run: Run, verdict: Verdict) -> list[tuple[str, str]]:
         lines.append(("step", f"{index + 1} of {len(run.steps)}: {step.name} ({state}), span {step.id}"))
         places = {other.id: place for place, other in enumerate(run.steps, 1)}
         if earlier := [
-            f"{places[one]}: {run.steps[places[one] - 1].name}"
+            f"step {places[one]}: {run.steps[places[one] - 1].name}"
             for one in verdict.spans
             if places.get(one, index + 1) <= index
         ]:
-            lines.append(("after", some(earlier)))
-    return lines + [("value", line) for line in value_lines(verdict)]
+            lines.append(("see", f"the earlier {some(earlier)}"))
+    return lines + [("data", line) for line in value_lines(verdict)]
 
 
 def _flattened(value: object, path: str) -> Iterator[str]:
