@@ -150,6 +150,6 @@ def prepare_golden():
     Path("tests.xml").write_text(JUNIT)
 
 
-def promote(**changes):
+def promote(run="case1", **changes):
     options = [word for part, value in (PARTS | changes).items() if value is not None for word in (f"--{part}", value)]
-    return command("golden", "promote", "case1", "runs.jsonl", *options)
+    return command("golden", "promote", run, "runs.jsonl", *options)

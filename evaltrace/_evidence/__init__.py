@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         to_csv,
     )
     from evaltrace._evidence._prompt_audit import PromptAudit, audit_prompts, current_bundle
-    from evaltrace._evidence._run_view import GroundTruth, View, sampled, view
+    from evaltrace._evidence._run_view import GroundTruth, TurnView, View, sampled, view
 else:
     __getattr__ = lazy_names(
         __name__,
@@ -33,6 +33,6 @@ else:
             "_junit": "Tests read_junit",
             "_labels": "Label RULE_PREFIX ReviewFinding labels_folder question_version read_findings rules_hash to_csv",
             "_prompt_audit": "PromptAudit audit_prompts current_bundle",
-            "_run_view": "GroundTruth View sampled view",
+            "_run_view": "GroundTruth TurnView View sampled view",
         },
     )

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -25,6 +25,15 @@ class StepView(Struct, frozen=True):
     result: Any = None
 
 
+class TurnView(Struct, frozen=True, array_like=True):
+    """Stored as a list, so that the pair of a request and an answer, which older stores hold, reads as one."""
+
+    question: Any
+    response: Any
+    steps: tuple[StepView, ...] = ()
+    messages: tuple[MessageView, ...] = ()
+
+
 class View(Struct, frozen=True, kw_only=True):
     """Content is text, or data where the run held JSON. None: not recorded."""
 
@@ -37,7 +46,7 @@ class View(Struct, frozen=True, kw_only=True):
     steps: tuple[StepView, ...] = ()
     incomplete: bool = False
     crashed: bool = False
-    earlier: tuple[tuple[Any, Any], ...] = ()  # The request and the answer of each turn before this one.
+    earlier: tuple[TurnView, ...] = ()
     messages: tuple[MessageView, ...] = ()  # Empty where the question and the response are all that was said.
 
     def under(self, contract: Contract) -> "View":
@@ -63,37 +72,45 @@ def _dialogue(run: Run) -> list[MessageView]:
     return [] if one_exchange or not any(message.text for message in run.messages) else messages_of(run)
 
 
+def _turn(run: Run, clean: Filter, content: Callable[[Any], Any]) -> TurnView:
+    steps = (
+        StepView(
+            step.id,
+            clean.text(step.name),
+            step.status,
+            step.outcome and clean.text(step.outcome),
+            content(_data(step.arguments)),
+            content(_data(step.result)),
+        )
+        for step in run.steps
+    )
+    messages = (replace(message, text=content(message.text)) for message in _dialogue(run))
+    return TurnView(content(_data(run.input)), content(_data(run.output)), tuple(steps), tuple(messages))
+
+
 def view(run: Run, clean: Filter, memory: Memory, *, ground_truth: Any = None, earlier: Sequence[Run] = ()) -> View:
     """`memory` has the designated values of the run's spans, such as an attribute's, which its text may repeat."""
-    content = [_data(run.input), _data(run.output), ground_truth]
-    for step in run.steps:
-        content += [_data(step.arguments), _data(step.result)]
-    for turn in earlier:
-        content += [_data(turn.input), _data(turn.output)]
-    messages = _dialogue(run)
-    content += [message.text for message in messages]
+    content = [ground_truth]
+    for turn in (*earlier, run):
+        _turn(turn, clean, content.append)
     # In one call, so that a designated field's value is also removed where another part of the run repeats it.
     cleaned = clean.value(content, memory)
     if not isinstance(cleaned, list | tuple) or len(cleaned) != len(content):
         cleaned = [None] * len(content)  # The filter failed closed.
-    first_message = len(cleaned) - len(messages)
-    question, response, truth, *rest = cleaned[:first_message]
-    pairs = list(zip(rest[::2], rest[1::2], strict=True))
+    rest = iter(cleaned[1:])
+    *before, own = (_turn(turn, clean, lambda _raw: next(rest)) for turn in (*earlier, run))
     return View(
         run=run.id,
         case=run.case and clean.text(run.case),
         models=tuple(name for name in run.bundle.get("model_name", "").split(",") if name.strip()),
-        question=question,
-        response=response,
-        ground_truth=truth,
-        steps=tuple(
-            StepView(step.id, clean.text(step.name), step.status, step.outcome and clean.text(step.outcome), *pair)
-            for step, pair in zip(run.steps, pairs, strict=False)
-        ),
+        question=own.question,
+        response=own.response,
+        ground_truth=cleaned[0],
+        steps=own.steps,
         incomplete=run.completeness == "incomplete",
         crashed=run.status == "error",
-        earlier=tuple(pairs[len(run.steps) :]),
-        messages=tuple(replace(one, text=text) for one, text in zip(messages, cleaned[first_message:], strict=True)),
+        earlier=tuple(before),
+        messages=own.messages,
     )
 
 

@@ -59,8 +59,7 @@ class ConversationIndex:
                     self._memories[key] = memory
             for run in runs:
                 if run.session is not None:
-                    turn = Run(id=run.id, start_ns=run.start_ns, input=run.input, output=run.output)
-                    self._turns.setdefault(_key(run), {})[run.id] = turn
+                    self._turns.setdefault(_key(run), {})[run.id] = run
 
     def memory(self, run: Run) -> Memory:
         return self._memories.get(_key(run), Memory())

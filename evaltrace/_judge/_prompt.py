@@ -2,14 +2,14 @@
 
 import json
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import re2
 from msgspec import Struct
 
 from evaltrace._content import unique_keys
-from evaltrace._evidence import MessageView, View, in_order
+from evaltrace._evidence import MessageView, TurnView, View, in_order
 from evaltrace.contract import Criterion
 
 PROMPT_VERSION = 1  # Raise it with any change of wording: calibration holds only for the prompt that was measured.
@@ -63,28 +63,35 @@ class Vote(Struct, frozen=True):
     reason: str
 
 
-def _conversation(view: View, steps: list[dict[str, Any]], criterion: Criterion) -> Iterator[dict[str, Any]]:
+def _conversation(
+    messages: Sequence[MessageView], steps: list[dict[str, Any]], criterion: Criterion
+) -> Iterator[dict[str, Any]]:
     # The agent's instructions are left out, since the judge could take them for its own.
     speakers = {"user": "user"} if criterion.aspect == "retrieval" else {"user": "user", "assistant": "agent"}
-    for entry in in_order(view.messages, steps):
+    for entry in in_order(messages, steps):
         if not isinstance(entry, MessageView):
             yield {"step": entry}
         elif entry.role in speakers:
             yield {speakers[entry.role]: entry.text}
 
 
-def record(view: View, criterion: Criterion) -> dict[str, Any]:
-    """The part of the run that this criterion's aspect is judged on."""
+def _course(turn: View | TurnView, criterion: Criterion) -> dict[str, Any]:
+    """What was asked and done in one turn, up to its answer."""
     steps = [
         {key: value for key in ("name", "status", "arguments", "result") if (value := getattr(step, key)) is not None}
-        for step in view.steps
+        for step in turn.steps
     ]
-    earlier = [{"user": asked, "agent": answered} for asked, answered in view.earlier]
-    parts = {"earlier_turns": earlier or None, "question": view.question, "steps": steps}
-    if view.messages:
-        said = any(message.text == view.question for message in view.messages)
-        parts |= {"question": None if said else view.question, "steps": None}
-        parts["conversation"] = list(_conversation(view, steps, criterion))
+    if not turn.messages:
+        return {"question": turn.question, "steps": steps}
+    said = any(message.text == turn.question for message in turn.messages)
+    conversation = list(_conversation(turn.messages, steps, criterion))
+    return {"conversation": conversation} if said else {"question": turn.question, "conversation": conversation}
+
+
+def record(view: View, criterion: Criterion) -> dict[str, Any]:
+    """The part of the run that this criterion's aspect is judged on."""
+    earlier = [_course(turn, criterion) | {"response": turn.response} for turn in view.earlier]
+    parts = {"earlier_turns": earlier or None, **_course(view, criterion)}
     if criterion.aspect != "generation":
         parts["ground_truth"] = view.ground_truth
     if criterion.aspect != "retrieval":

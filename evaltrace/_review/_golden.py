@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from evaltrace._errors import InputError
 from evaltrace._evidence import View, current_bundle, inspect_artifacts, names_a_person, read_findings, read_junit
@@ -187,5 +188,6 @@ def _snapshot(graded: Graded, seen: View, contract: Contract, clean: Filter) -> 
         "scores": run.scores, "duration_seconds": run.duration_seconds, "tokens": run.tokens, "cost_usd": run.cost_usd,
     }  # fmt: skip
     facts |= {"cost_estimated": True} if run.cost_estimated else {}
-    shown = {name: getattr(seen, name) for name in ("run", "case", "question", "steps", "response")}
+    shown = {name: getattr(seen, name) for name in ("run", "case", "question", "steps", "messages", "response")}
+    shown["earlier"] = [asdict(turn) for turn in seen.earlier]
     return {"schema": 1, **shown, **clean.document(facts)}

@@ -133,7 +133,7 @@ class _Pages:
         return self.page(
             "review_run.html", number=number, item=item, reviewer=reviewer, form=form, queue=queue,
             following=_next(queue, number), max_note=MAX_NOTE, has_content=self.contract.redaction.content != "none",
-            conversation=list(in_order(item.view.messages, item.view.steps)), **values,
+            in_order=in_order, **values,
         )  # fmt: skip
 
     async def save(self, request: web.Request) -> web.Response:

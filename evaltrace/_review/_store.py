@@ -15,7 +15,7 @@ from evaltrace._errors import InputError
 from evaltrace._evidence import Label, View, person_key
 from evaltrace._files import StrPath, check_schema, file_error
 
-SCHEMA = 2
+SCHEMA = 3
 _APPLICATION_ID = int.from_bytes(b"evtr")
 _TABLES = """
 CREATE TABLE store (id TEXT NOT NULL, feature TEXT NOT NULL);
@@ -29,7 +29,8 @@ CREATE TABLE answers (
 );
 CREATE INDEX answers_by_run ON answers (run, reviewer)
 """
-# A new store is made as version 1 and upgraded like any other. From version 2, a run's view may hold its messages.
+# A new store is made as version 1 and upgraded like any other. From version 2, a run's view may hold its messages,
+# and from version 3, the steps and messages of its earlier turns. Older views read as they are.
 _TO_VERSION_2 = "CREATE TABLE address (port INTEGER NOT NULL, secret TEXT NOT NULL)"
 _LABEL = "run, question, answer, reviewer, note, reviewed_at, version"
 
@@ -94,13 +95,14 @@ class Store:
                 db.execute("PRAGMA user_version = 1")
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise InputError("this database is not a review store.", "Pass another --store.", self.path)
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) != 1:
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) not in range(1, SCHEMA):
                 check_schema(version, SCHEMA, self.path)
             store_id, owner = db.execute("SELECT id, feature FROM store").fetchone()
             if owner != feature:
                 raise InputError(f'this store holds reviews of "{owner}".', "Pass another --store.", self.path)
             if version == 1:
                 db.execute(_TO_VERSION_2)
+            if version < SCHEMA:
                 db.execute(f"PRAGMA user_version = {SCHEMA}")
         return str(store_id)
 

@@ -48,5 +48,7 @@ def command(wanted: str, files: tuple[str, ...], backend: str | None, contract: 
     else:
         for number, one in enumerate(found):
             show(*["", ""] * bool(number), *explanation(one, contract, printable))
+        if len(found) == 1 and (run := found[0].run).session not in (None, wanted) and run.turn != 1:
+            show("", printable(f"To see every turn of this conversation, give its session as the id: {run.session}"))
     undecided = "needs_review" in verdicts or runs.problems
     sys.exit(EXIT_CODES["fail" if "fail" in verdicts else "undecided" if undecided else "pass"])

@@ -24,6 +24,12 @@ from evaltrace.cli import main
 
 SECRET = "9 Hidden Lane"
 REDACTED = "It goes to [REDACTED:field]."
+LOOKUP = {
+    "name": "opening_hours",
+    "status": "ok",
+    "arguments": {"day": "Saturday"},
+    "result": {"opens": "10:00", "closes": "14:00"},
+}
 
 
 @pytest.fixture
@@ -84,8 +90,15 @@ def test_a_turn_is_judged_with_the_earlier_ones_of_its_own_conversation(server):
     assert {record["response"]: record.get("earlier_turns") for record in records(server)} == {
         "We have it.": None,
         "At ten.": None,
-        REDACTED: [{"user": "Do you have Emma?", "agent": "We have it."}],
+        REDACTED: [{"question": "Do you have Emma?", "steps": [LOOKUP], "response": "We have it."}],
     }
+
+
+def test_a_golden_run_keeps_its_whole_conversation(server):
+    write_traces("runs.jsonl", turn(2, "We have it.", result={"at": SECRET}), turn(3, "At ten.", address=SECRET))
+    assert promote("case3").exit_code == 0
+    [earlier] = json.loads(Path("evidence/golden/case3/evidence.json").read_text())["earlier"]
+    assert (earlier["response"], earlier["steps"][0]["result"]) == ("We have it.", {"at": "[REDACTED:field]"})
 
 
 def test_a_crash_is_not_blamed_on_the_redaction_policy(server):

@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import chats
 import pytest
 from evidence_support import (
     CONTRACT,
@@ -91,6 +92,24 @@ def test_the_snapshot_follows_the_redaction_policy():
     assert "Ask [REDACTED:email] at ten." in (GOLDEN / "with-content/evidence.json").read_text()
     assert "at ten" not in (GOLDEN / "case1/evidence.json").read_text()
     assert not any(b"ada@" in file.read_bytes() for file in GOLDEN.rglob("*.json"))
+
+
+def test_the_snapshot_holds_the_messages_with_the_calls_in_their_place():
+    messages = [
+        chats.user("When do you open?"),
+        chats.says("Which branch?"),
+        chats.user("Central. I am ada@example.com"),
+        chats.asks(("c1", "opening_hours", {})),
+        chats.answer("c1", "ten"),
+        chats.says("At ten."),
+    ]
+    Path("runs.jsonl").write_text(json.dumps({"case": "case1", "messages": messages}))
+    assert promote().exit_code == 0
+    kept = json.loads((GOLDEN / "case1/evidence.json").read_text())["messages"]
+    assert [(one["text"], one["steps_before"]) for one in kept[2:]] == [
+        ("Central. I am [REDACTED:email]", 0),
+        ("At ten.", 1),
+    ]
 
 
 def test_a_change_to_any_byte_of_any_file_is_found():

@@ -22,6 +22,7 @@ from evidence_support import (
     write_contract,
     write_traces,
 )
+from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 from support import program
 
@@ -197,7 +198,7 @@ def test_an_empty_queue_serves_nothing():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ("PRAGMA user_version = 3", "Upgrade evaltrace"),
+        ("PRAGMA user_version = 4", "Upgrade evaltrace"),
         ("PRAGMA application_id = 7", "not a review store"),
         ("UPDATE store SET feature = 'other'", 'reviews of "other"'),
         (None, "not a database"),
@@ -223,6 +224,32 @@ def test_the_stored_sample_still_opens():
         store.keep_address(1, "kept")
     with Store("review.sqlite", CONTRACT["feature"]) as upgraded:
         assert (upgraded.address(), upgraded.queue(None)[1]) == ((1, "kept"), True)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_store_keeps_its_earlier_turns(version):
+    shutil.copy(Path(__file__).parent / "samples/review.sqlite", ".")
+    with contextlib.closing(sqlite3.connect("review.sqlite", isolation_level=None)) as db:
+        item = json.loads(db.execute("SELECT item FROM runs WHERE number = 1").fetchone()[0])
+        item["view"]["earlier"] = [["Open today?", "Yes."]]
+        db.execute("UPDATE runs SET item = ? WHERE number = 1", [json.dumps(item).encode()])
+        if version == 2:
+            db.executescript("CREATE TABLE address (port INTEGER, secret TEXT); PRAGMA user_version = 2")
+    with Store("review.sqlite", CONTRACT["feature"]) as store:
+        assert [(turn.question, turn.response) for turn in store.item(1).view.earlier] == [("Open today?", "Yes.")]
+    with contextlib.closing(sqlite3.connect("review.sqlite")) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (3,)
+
+
+def test_an_earlier_turn_is_shown_with_its_calls(browser):
+    write_contract()
+    session = {"gen_ai.conversation.id": "talk"}
+    first = spans(1, "We have it.", question="Do you have Emma?", tool="search", **session)
+    second = [replace(s, start_ns=s.start_ns + 10**10, end_ns=s.end_ns + 10**10) for s in spans(2, **session)]
+    page = browser.new_page()
+    with serving(write_traces("runs.jsonl", first, second), "--sample", "1", "--reviewer", "Ai") as url:
+        page.goto(f"{url}runs/2")
+        expect(page.locator(".earlier > *")).to_contain_text(["Do you have Emma?", "Search", "We have it."])
 
 
 def conversation():

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import chats
 import pytest
+from grading_support import agent, ours, trace
 from reporting import command, contract, good, loses_a_span, refunds, traces
 
 from evaltrace.run import RunRef
@@ -44,6 +45,19 @@ def test_any_form_of_the_id_finds_the_run(form):
 @pytest.mark.parametrize(("wanted", "code"), [("good", 0), ("lossy", 3), ("absent", 2), ("", 2)])
 def test_the_exit_code_is_the_verdict_of_that_run_alone(wanted, code):
     assert explain(wanted, [good(), refunds(), loses_a_span()]).exit_code == code
+
+
+def test_one_turn_says_how_to_see_the_others():
+    turns = [trace(agent(attributes=ours(case=f"c{at}"), session="talk"), start=10 * at) for at in range(2)]
+    assert "give its session as the id: talk" in " ".join(explain("c1", turns).stdout.split())
+    whole = explain("talk", turns).stdout
+    assert ("case c0" in whole, "case c1" in whole, "give its session" in whole) == (True, True, False)
+
+
+def test_a_finding_names_the_earlier_step_that_it_rests_on():
+    rule = {"order": {"never_after": {"first": "lookup", "then": "refund"}}}
+    shown = explain("refunds", [refunds()], rubric=rule, graph={"nodes": ["lookup", "refund"]})
+    assert "\n  see   the earlier step 1: lookup\n" in shown.stdout
 
 
 def test_no_runs_is_undecided():

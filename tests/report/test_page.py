@@ -5,7 +5,7 @@ from pathlib import Path
 
 import chats
 import pytest
-from grading_support import tool
+from grading_support import agent, tool, trace
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 from reporting import command, contract, gives_up, good, grade, loses_a_span, refunds, run
@@ -65,6 +65,21 @@ def test_the_graph_tells_covered_missed_and_undeclared_apart(page):
     expect(page.locator("#matrix td div")).to_have_count(5)
 
 
+def test_a_turn_comes_with_the_rest_of_its_own_conversation(page):
+    turns = [("a", "lookup"), ("b", "handoff"), ("a", "refund")]
+    show(page, [trace(agent(tool(name), session=one), start=10 * at) for at, (one, name) in enumerate(turns)])
+    page.locator("#list li", has_text="no_refund").click()
+    page.get_by_text("Earlier turns (1)").click()
+    expect(page.locator("#run .timeline code")).to_have_text(["lookup", "refund"])
+    page.locator(".turns button").click()
+    expect(page.get_by_text("Later turns (1)")).to_be_visible()
+
+
+def test_a_failure_is_given_in_the_contracts_own_words(page):
+    show(page, [refunds()], rubric={"no_refund": {"never": "refund", "description": "Only <b>people</b> refund."}})
+    expect(page.locator("#run .findings li")).to_contain_text("no_refund Only <b>people</b> refund.")
+
+
 def test_runs_filter_by_verdict_rule_slice_and_text(page):
     show(page, mixed())
     assert listed(page) == ["refunds", "gives_up", "lossy", "good"]
@@ -90,7 +105,7 @@ def test_the_timeline_marks_the_offending_step_and_shows_overlap(page):
     lookup, handoff, refund = (bar.bounding_box() for bar in page.locator(".bar").all())
     assert lookup["x"] + lookup["width"] < handoff["x"] < refund["x"] < handoff["x"] + handoff["width"]
     assert handoff["width"] == pytest.approx(6 * refund["width"], rel=0.02)
-    page.get_by_role("button", name="step 3").click()
+    page.get_by_role("button", name="offending step, 3").click()
     expect(page.get_by_text('{"sum": 12}')).to_be_visible()
 
 

@@ -1,6 +1,7 @@
 """`grade --html`. The figures count every run, and the list holds as many as a browser can handle."""
 
 import functools
+import json
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from evaltrace._evidence import messages_of
 from evaltrace._text import shortened
 from evaltrace.contract import END, START
+from evaltrace.grading import conversation_of
 from evaltrace.redaction import Filter
 from evaltrace.report._clean import cleaned
 from evaltrace.report._grade._drawing import draw
@@ -88,6 +90,8 @@ def _run_data(safe: Graded) -> dict[str, Any]:
         "trace_id": run.trace_id,
         "title": title(run),
         "name": run.name,
+        "conversation": run.session and json.dumps(conversation_of(run)),
+        "started": run.start_ns // 1000,  # JavaScript's integers do not hold nanoseconds.
         "verdict": safe.verdict,
         "gap": run.gap,
         "timed": run.timed,

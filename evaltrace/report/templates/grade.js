@@ -6,6 +6,7 @@ const OPEN = ["fail", "needs_review"];
 const PAGE = 100;
 const runs = JSON.parse($("data").textContent);
 const prompts = new Map(runs.flatMap((run) => run.messages).filter((one) => one.prose).map((one) => [one.prompt, one.prose]));
+const descriptions = new Map(all("#rules tbody th").map((cell) => [cell.querySelector("code").textContent, cell.title]));
 const words = (verdict) => verdict.replace("_", " ");
 const openRules = (run) => OPEN.flatMap((verdict) => run.rules.filter((rule) => rule.verdict === verdict));
 
@@ -147,22 +148,48 @@ function withCode(text) {
 }
 
 function finding(rule) {
-  const jump = rule.step && el("button", "link", `step ${rule.step}`);
+  const jump = rule.step && el("button", "link", `Show the offending step, ${rule.step}`);
   if (jump) {
     jump.onclick = () => {
-      const details = document.querySelector(`.timeline [data-number="${rule.step}"] details`);
+      const details = document.querySelector(`#run > div > .timeline [data-number="${rule.step}"] details`);
       details.open = true;
       details.firstChild.focus();
     };
   }
-  return el("li", "", badge(rule.verdict), el("span", "", el("code", "rule", rule.id), " ", withCode(rule.reason ?? ""), " ", jump,
-    ...rule.values.map((line) => el("div", "", el("code", "", line)))));
+  const description = OPEN.includes(rule.verdict) && descriptions.get(rule.id);
+  const reason = withCode(rule.reason ?? "");
+  return el("li", "", badge(rule.verdict), el(
+    "span", "", el("code", "rule", rule.id), " ", description ? [...withCode(description), el("div", "muted", reason)] : reason,
+    rule.values.map((line) => el("div", "", el("code", "", line))), jump && el("div", "", jump),
+  ));
+}
+
+// The listed runs that share this run's session, in order. A redacted id may stand for many sessions.
+function turnsOf(run) {
+  if (!run.conversation || /\[REDACTED:[a-z_]+\]/.test(run.conversation)) return [run];
+  return runs.filter((other) => other.conversation === run.conversation).sort((a, b) => a.started - b.started);
+}
+
+function otherTurns(title, turns) {
+  if (!turns.length) return [];
+  const details = el("details", "folded turns", el("summary", "", `${title} (${turns.length})`));
+  // Drawn on demand, since a session may have thousands of turns.
+  details.ontoggle = () => {
+    details.ontoggle = null;
+    for (const turn of turns) {
+      const link = el("button", "link", turn.title || turn.id);
+      link.onclick = () => filter({}, turn.id);
+      details.append(el("div", "", el("p", "", link, " ", badge(turn.verdict)), content("Input", turn.input), timeline(turn), content("Output", turn.output)));
+    }
+  };
+  return details;
 }
 
 function showRun(run) {
   if (!run) return $("run").replaceChildren(el("p", "muted", "No run matches."));
   const open = openRules(run);
   const rest = run.rules.filter((rule) => !open.includes(rule));
+  const turns = turnsOf(run);
   const facts = [...run.facts, ...run.slices, ...run.scores];
   const pairs = (list) => el("dl", "facts", list.map(([key, value]) => el("div", "", el("dt", "", key), el("dd", "", value))));
   const folded = (title, body) => el("details", "folded", el("summary", "", title), body);
@@ -174,9 +201,11 @@ function showRun(run) {
     run.gap && el("p", "notice", `The trace is incomplete: ${run.gap}`),
     el("ul", "findings", open.map(finding)),
     el("h4", "", run.messages.length ? "Conversation" : "Timeline", !run.timed && el("span", "muted", " in order only, as the source has no times")),
+    otherTurns("Earlier turns", turns.slice(0, turns.indexOf(run))),
     content("Input", run.input),
     timeline(run),
     content("Output", run.output),
+    otherTurns("Later turns", turns.slice(turns.indexOf(run) + 1)),
     rest.length > 0 && folded(`${open.length ? "Other rules" : "Rules"} (${rest.length})`, el("ul", "findings", rest.map(finding))),
     run.bundle.length > 0 && folded("Bundle", pairs(run.bundle)),
   ));
