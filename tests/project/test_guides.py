@@ -70,8 +70,15 @@ def test_a_guide_prints_what_it_shows(page):
                     check(command, shown, env)
 
 
-def test_the_readme_shows_a_real_run_and_the_rule_that_it_broke():
-    (*_, rule), (*_, session), *_ = BLOCK.findall((ROOT / "README.md").read_text())
+def test_the_readme_shows_a_real_run_and_the_rule_that_it_broke(monkeypatch):
+    _, (*_, session), (*_, rule), *_ = BLOCK.findall((ROOT / "README.md").read_text())
+    command, _, shown = session.removeprefix("$ evaltrace ").partition("\n")
+    monkeypatch.chdir(ROOT)
+    assert rule in Path(command.split()[-1]).read_text()
+    assert shows(shown, cli(*command.split()).stdout)
+
+
+def test_the_airline_example_prints_what_it_shows():
+    (*_, session), *_ = BLOCK.findall((ROOT / "examples/airline/README.md").read_text())
     contract, runs = ROOT / "examples/airline/contract.yaml", shared("data/public/tau-bench/airline_gpt-4o.json.gz")
-    assert shows(f"...{rule}...", contract.read_text())
     assert shows(session.partition("\n")[2], cli("grade", runs, "-c", contract).stdout)
