@@ -95,14 +95,14 @@ def test_an_outage_at_200_runs_a_day_opens_one_ticket_that_lasts_until_it_is_ove
 
 def test_a_conversation_that_fails_is_one_event_where_they_have_failed_together_before():
     def played(*sizes):
-        """A conversation fails on so many turns in the first hour, and another on nine after eight hours."""
-        turns = {1: sizes[0], 8 * HOUR: 9, **dict.fromkeys(range(12 * HOUR, 12 * HOUR + sizes[1]), 3)}
+        """Two conversations fail on so many turns in the first hours, and another on nine after nine hours."""
+        turns = {1: sizes[0], HOUR: sizes[0], 9 * HOUR: 9, **dict.fromkeys(range(12 * HOUR, 12 * HOUR + sizes[1]), 3)}
         bad = [turns.get(n, 0) for n in range(13 * HOUR)]
         failed = counter("conversation_failures_total", [0, 0, *map(bool, bad)], check="error_rate")
         return [*runs([10] * len(bad), bad), failed]
 
     rules = alone("ErrorRate")
-    assert_firing(rules, played(1, 0), "ErrorRate", {"2h to 9h": 1})
+    assert_firing(rules, played(1, 0), "ErrorRate", {"2h to 10h": 1})
     assert_firing(rules, played(4, 9), "ErrorRate", {"5h to 12h": 0, "13h": 1})
 
 

@@ -137,9 +137,11 @@ def records(plan: Context, checks: Sequence[Check]) -> Iterator[Record]:
 
 def _together(plan: Context) -> Iterator[Record]:
     """Whether the turns of a conversation fail together, so that a failed conversation must count as one event."""
+    # A conversation is counted when it has ended. Its runs are read an hour later, or they would seem to lack one.
+    spans = {"bad": "[166h] offset 7h", "all": "[166h] offset 7h", "conversations": "[7d] offset 6h"}
     bad, runs, conversations = (
-        f"sum by ({_EACH}) (sum_over_time({plan.read('limit:step', part=part, kind='share')}[7d] offset 6h))"
-        for part in ("bad", "all", "conversations")
+        f"sum by ({_EACH}) (sum_over_time({plan.read('limit:step', part=part, kind='share')}{span}))"
+        for part, span in spans.items()
     )
     # Where bad runs are common, some meet in one conversation by chance.
     found = f"({bad} / ({conversations} > 0) > bool {TOGETHER} + 3 * {bad} / {runs})"
