@@ -1,6 +1,5 @@
 """Each way in which traces reach the grader. Every function gives {root span id: {rule: verdict}}."""
 
-import contextlib
 import json
 import random
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from replicas import replicas
 from serving import serving
 from support import cli, eventually
 
@@ -114,18 +114,12 @@ def through_serve(traces, contract="contract.yaml"):
         return receiver.records()
 
 
-def through_replicas(traces, store, seed, runs, contract="contract.yaml", flags=(), batch=100):
-    """What three servers forward, when each span goes to any of them, in any order."""
+def through_replicas(traces, store, seed, contract="contract.yaml", batch=100):
+    """What three servers forward and how many runs they count, when each span goes to any of them, in any order."""
     chance, spans = random.Random(seed), [span for trace in traces for span in trace]
-    with Receiver() as receiver, contextlib.ExitStack() as stack:
-        flags = ("--forward", receiver.url, "--store", store, "--settle-seconds", "1", *flags)
-        text = Path(contract).read_text()
-        servers = [stack.enter_context(serving(*flags, contract=text)) for _ in range(3)]
-        chance.shuffle(spans)
+    chance.shuffle(spans)
+    with replicas(store, contract) as fleet:
         for start in range(0, len(spans), batch):
-            assert chance.choice(servers).post(spans[start : start + batch]).status_code == 200
-        eventually(lambda: len(receiver.records()) >= len(spans) and len(on_roots(receiver.records())) >= runs)
-        counted = sum(server.count("runs_total") for server in servers)
-        for server in servers:
-            server.stop()
-        return receiver.records(), counted
+            fleet.post(chance.randrange(3), spans[start : start + batch])
+        fleet.go_idle()
+        return fleet.forwarded(), fleet.count("runs_total")

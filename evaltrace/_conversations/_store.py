@@ -11,6 +11,7 @@ from msgspec import Struct
 
 Kind = Literal[
     "turns",  # A conversation's runs, for its session rules.
+    "failures",  # The session rules that each of those runs has failed.
     "calls",  # The calls that it has begun, for rules that are enforced.
     "approvals",
     "values",  # The values of its designated fields.

@@ -67,8 +67,7 @@ class Engine(Pipeline):
     def __init__(
         self, contract: Contract, *, outbox: Outbox, monitor: Monitor, variant: str = "baseline",
         stage: str | None = None, bundle: Mapping[str, object] | None = None, redactor: Filter | None = None,
-        store: Store | None = None, nearby: Store | None = None, wait_seconds: float = 0,
-        limits_time: bool = False,
+        store: Store | None = None, nearby: Store | None = None, limits_time: bool = False,
     ) -> None:  # fmt: skip
         """`nearby` is a store in this process, for the app's own threads."""
         super().__init__(contract, redactor, store)
@@ -78,11 +77,14 @@ class Engine(Pipeline):
         self.variant: Callable[[], str] = lambda: variant  # A pod's changes when it is promoted.
         self.stage = stage
         self._bundle = bundle_with(contract, bundle)
-        self._sessions = LiveSessions(self.store, wait_seconds)
+        self._sessions = LiveSessions(self.store)
         self._subscribers: tuple[Subscriber, ...] = ()
         self._steps_here: set[str] = set()
         self._is_about_calls = any(True for rule in contract.rubric.values() for _ in rule.selectors())
         self._probe_due = 0.0
+
+    def after_fork(self) -> None:
+        self._sessions.after_fork()
 
     def subscribe(self, callback: Callable[..., object], *, with_spans: bool = False) -> Callable[[], None]:
         """Calls back with each Graded, which holds raw content. Returns the function that ends the subscription."""
@@ -139,8 +141,8 @@ class Engine(Pipeline):
                 reads.append(_values.reading(session))
         return reads
 
-    def lacks_a_turn(self, prepared: Prepared) -> bool:
-        return any(self._sessions.lacks_a_turn(self.grader, run) for run in prepared.runs)
+    def awaits_a_turn(self, prepared: Prepared) -> bool:
+        return any(self._sessions.awaits_a_turn(self.grader, run) for run in prepared.runs)
 
     def finish(self, prepared: Prepared) -> Evaluation:
         results, parts = [], []

@@ -97,7 +97,7 @@ class Router:
             raise
         options: dict[str, Any] = {"outbox": self.outbox, "variant": variant, "stage": stage, "bundle": bundle}
         options |= {"limits_time": is_server}
-        options |= {"store": self._batches or nearby, "nearby": nearby, "wait_seconds": self.wait_seconds}
+        options |= {"store": self._batches or nearby, "nearby": nearby}
         alone = len(contracts) == 1
         self.engines = {
             one.feature: Engine(one, monitor=monitor, redactor=self.filter if alone else None, **options)
@@ -135,7 +135,8 @@ class Router:
     def after_fork(self, *, is_child: bool = True) -> None:
         self._waiting: list[tuple[float, int, Job, list[Change], Callable[[], None]]] = []
         self._bytes, self._orphans_due, self._joins_due = 0, 0.0, 0.0
-        for part in (self._batches or self.store, self._nearby, self.monitor, self.outbox) if is_child else ():
+        parts: Any = (self._batches or self.store, self._nearby, self.monitor, self.outbox, *self.engines.values())
+        for part in parts if is_child else ():
             part.after_fork()
 
     def engine_for(self, feature: object) -> Engine:
@@ -265,7 +266,7 @@ class Router:
     def _finish(
         self, job: Job, engine: Engine, prepared: Prepared, release: Release, reads: list[Change], waits: int
     ) -> None:
-        if waits and not self._hurried and engine.lacks_a_turn(prepared):
+        if waits and not self._hurried and engine.awaits_a_turn(prepared):
             self._wait(job, reads, functools.partial(self._finish, job, engine, prepared, release, reads, waits - 1))
         else:
             job.done(engine.finish(prepared), release)

@@ -2,12 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from evaltrace._conversations import Change, EmbeddedStore, Store, StoreAway, name_of
+from evaltrace._conversations import Change, EmbeddedStore, Facts, Store, StoreAway, name_of
 from evaltrace.grading._grader import Grader
 from evaltrace.grading._sessions import conversation_of, too_long
 from evaltrace.run import Graded, Run, Verdict
@@ -20,62 +20,112 @@ _Turn = tuple[float, Run]  # With when it was written.
 
 
 class LiveSessions:
-    """`wait_seconds`: how long after `write` a run is graded, at the least."""
+    """No clock says which of two turns saw the other: a host may stall, or be flushed, at any point."""
 
-    def __init__(self, store: Store | None = None, wait_seconds: float = 0) -> None:
-        self._store, self._wait_seconds = store or EmbeddedStore(), wait_seconds
+    def __init__(self, store: Store | None = None) -> None:
+        self._store = store or EmbeddedStore()
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._ungraded: set[str] = set()  # Written here. Each will see every turn that is graded here before it.
 
     def write(self, grader: Grader, run: Run) -> Change | None:
         """Each writes before it reads, so of two turns that end at once one sees the other. Gives the read."""
         if reading := _reading(grader, run):
-            put = {run.trace_id + run.span_id: (time.time(), grader.remembered(run))}
+            put = {_id(run): (time.time(), grader.remembered(run))}
+            self._ungraded.add(_id(run))
             with contextlib.suppress(StoreAway):
                 self._store.apply([replace(reading, put=put, read=False)])
         return reading
 
-    def lacks_a_turn(self, grader: Grader, run: Run) -> bool:
-        if not (run.turn and (reading := _reading(grader, run))):
+    def awaits_a_turn(self, grader: Grader, run: Run) -> bool:
+        """An earlier turn is known to be missing, or a later one may be about to fail on another host."""
+        if not (reading := _reading(grader, run)):
             return False
         try:
             (facts,) = self._store.apply([reading])
         except StoreAway:
             return False
-        return facts is not None and _TOO_LONG not in facts and len(facts) < run.turn
+        if facts is None or _TOO_LONG in facts:
+            return False
+        if len(facts) < (run.turn or 0):
+            return True
+        if facts.keys() <= self._ungraded:
+            return False
+        others = _others(facts, run)
+        missed = self._missed(grader, reading, run, others)
+        own = grader.grade(run, _before(run, others), more=True).rules if missed else {}
+        return any(own[name].verdict != "fail" for name in missed)
 
     def grade(self, grader: Grader, run: Run, *, written: bool = False) -> Graded:
         if not (reading := _reading(grader, run) if written else self.write(grader, run)):
             return grader.grade(run)
-        more = run.stop_reason is None
+        self._ungraded.discard(_id(run))
         try:
-            known = self._others(reading, run)
+            others = self._read(reading, run)
         except StoreAway:
-            known = _AWAY
-        if known is None:
-            return grader.grade(run, None, more=more)
-        if isinstance(known, Verdict):
-            graded = grader.grade(run, None, more=more)
-            return replace(graded, rules={**graded.rules, **dict.fromkeys(_unfailed(grader, graded), known)})
-        seen, others = known
-        graded = grader.grade(run, [one for _, one in others if one.start_ns <= run.start_ns], more=more)
-        overtook = [one for at, one in others if one.start_ns > run.start_ns and at + self._wait_seconds <= seen]
-        if overtook:
-            before = [one for _, one in others if one.start_ns <= overtook[-1].start_ns and one is not overtook[-1]]
-            return _with_hindsight(grader, graded, before, overtook[-1])
-        return graded
+            others = _AWAY
+        earlier = _before(run, others) if isinstance(others, list) else None
+        graded = grader.grade(run, earlier, more=run.stop_reason is None)
+        self._note(reading, run, failed := _failed(grader, graded))
+        changed: dict[str, Verdict] = {}
+        if isinstance(others, Verdict):
+            changed = dict.fromkeys(_session_rules(grader), others)
+        elif others:
+            self._note(reading, others[-1], changed := self._missed(grader, reading, run, others))
+        return replace(graded, rules={**graded.rules, **changed, **failed}) if changed else graded
 
-    def _others(self, reading: Change, run: Run) -> tuple[float, list[_Turn]] | Verdict | None:
+    def _read(self, reading: Change, run: Run) -> list[Run] | Verdict | None:
         (facts,) = self._store.apply([reading])
         lost = None if isinstance(self._store, EmbeddedStore) else _LOST
         if facts is None:
             return lost
-        own = run.trace_id + run.span_id
-        others = [msgspec.convert(one, _Turn) for field, one in facts.items() if field not in (_TOO_LONG, own)]
-        if _TOO_LONG in facts or too_long([one for _, one in others]):
+        others = _others(facts, run)
+        if _TOO_LONG in facts or too_long(others):
             turns = tuple(facts.keys() - {_TOO_LONG})
             self._store.apply([replace(reading, put={_TOO_LONG: True}, drop=turns, read=False)])
-        if _TOO_LONG in facts or own not in facts:
+        if _TOO_LONG in facts or _id(run) not in facts:
             return None if _TOO_LONG in facts else lost
-        return facts[own][0], sorted(others, key=lambda turn: turn[1].start_ns)
+        return others
+
+    def _note(self, reading: Change, run: Run, failed: Collection[str]) -> None:
+        if failed:
+            put = {f"{_id(run)} {name}": True for name in failed}
+            with contextlib.suppress(StoreAway):
+                self._store.apply([replace(reading, kind="failures", put=put, read=False)])
+
+    def _missed(self, grader: Grader, reading: Change, run: Run, others: Sequence[Run]) -> dict[str, Verdict]:
+        """The breaches that the later turns do not show by themselves, and that none of them has failed for."""
+        earlier = _before(run, others)
+        if not (later := others[len(earlier) :]) or _id(later[-1]) in self._ungraded:
+            return {}
+        *between, last = later
+        more = last.stop_reason is None
+        if not (found := _failed(grader, grader.grade(last, [*earlier, run, *between], more=more))):
+            return {}
+        theirs = _failed(grader, grader.grade(last, between, more=more))
+        try:
+            noted = self._store.apply([replace(reading, kind="failures")])[0] or {}
+        except StoreAway:
+            noted = {}
+        return {
+            name: verdict
+            for name, verdict in found.items()
+            if name not in theirs and not any(f"{_id(one)} {name}" in noted for one in later)
+        }
+
+
+def _id(run: Run) -> str:
+    return run.trace_id + run.span_id
+
+
+def _others(facts: Facts, run: Run) -> list[Run]:
+    turns = (msgspec.convert(one, _Turn)[1] for field, one in facts.items() if field not in (_TOO_LONG, _id(run)))
+    return sorted(turns, key=lambda one: one.start_ns)
+
+
+def _before(run: Run, others: Sequence[Run]) -> list[Run]:
+    return [one for one in others if one.start_ns <= run.start_ns]
 
 
 def _reading(grader: Grader, run: Run) -> Change | None:
@@ -85,14 +135,9 @@ def _reading(grader: Grader, run: Run) -> Change | None:
     return Change("turns", name, keep_seconds=grader.contract.monitoring.conversation_memory)
 
 
-def _unfailed(grader: Grader, graded: Graded) -> list[str]:
-    rubric = grader.contract.rubric
-    return [name for name, found in graded.rules.items() if rubric[name].scope == "session" and found.verdict != "fail"]
+def _session_rules(grader: Grader) -> list[str]:
+    return [name for name, rule in grader.contract.rubric.items() if rule.scope == "session"]
 
 
-def _with_hindsight(grader: Grader, graded: Graded, before: Sequence[Run], later: Run) -> Graded:
-    """A later turn was graded before this one came. A breach that takes both to see is charged to this one."""
-    whole = sorted([*before, graded.run], key=lambda one: one.start_ns)
-    then, now = (grader.grade(later, runs, more=True).rules for runs in (before, whole))
-    missed = (name for name in _unfailed(grader, graded) if now[name].verdict == "fail" != then[name].verdict)
-    return replace(graded, rules={**graded.rules, **{name: now[name] for name in missed}})
+def _failed(grader: Grader, graded: Graded) -> dict[str, Verdict]:
+    return {name: graded.rules[name] for name in _session_rules(grader) if graded.rules[name].verdict == "fail"}

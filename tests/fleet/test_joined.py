@@ -7,6 +7,7 @@ from pathlib import Path
 import entrances
 import pytest
 from chats import answer, asks, loop, says, user
+from replicas import replicas
 from support import shared
 
 from evaltrace import _names
@@ -42,7 +43,7 @@ def with_calls(amount, labels, **options):
 def same_on_replicas(valkey, traces, contract="contract.yaml", **options):
     """The verdicts of each run, which must be those of one process."""
     expected = entrances.from_file(entrances.save(traces, "raw.jsonl"), contract)
-    forwarded, counted = entrances.through_replicas(traces, valkey.url, 1, len(expected), contract, **options)
+    forwarded, counted = entrances.through_replicas(traces, valkey.url, 1, contract, **options)
     assert (entrances.on_roots(forwarded), counted) == (expected, len(expected))
     assert entrances.from_file(entrances.save([forwarded], "forwarded.jsonl"), contract) == expected
     return [list(rules.values()) for rules in expected.values()]
@@ -74,7 +75,7 @@ def test_loops_of_every_form(valkey):
 
 def test_a_loop_without_its_end_or_its_start_is_graded_once_and_does_not_pass(valkey):
     traces = [*with_calls(250, {})[:-1], *refund(251)[:-1], *refund(5)[1:]]
-    found = same_on_replicas(valkey, traces, batch=1, flags=("--idle-seconds", "4"))
+    found = same_on_replicas(valkey, traces, batch=1)
     assert sorted(small for small, *_ in found) == ["fail", "needs_review", "needs_review"]
 
 
@@ -82,3 +83,25 @@ def test_a_team(valkey):
     traces = list(read_records(shared("data/stacks/autogen_swarm.jsonl.gz")))
     (verdicts,) = same_on_replicas(valkey, traces, shared("contracts/stacks.yaml"), batch=10)
     assert "fail" in verdicts
+
+
+@pytest.mark.parametrize("form", ["team", "messages", "spans", "no content"])
+def test_whichever_trace_comes_too_late_its_breach_is_counted(valkey, form):
+    contract, rule = "contract.yaml", "small"
+    if form == "team":
+        traces = list(read_records(shared("data/stacks/autogen_swarm.jsonl.gz")))
+        contract, rule = shared("contracts/stacks.yaml"), "no_refund"
+    elif form == "messages":
+        traces = refund(250)
+    else:
+        traces = with_calls(250, {_names.SESSION: "chat"}, content=form == "spans")
+    pieces = [one for one in traces if form != "team" or any("invoke_agent" in span.name for span in one)]
+    assert len(pieces) > 1
+    for late in pieces:
+        valkey.client().flushall()
+        with replicas(valkey.url, contract) as fleet:
+            fleet.post(0, [span for one in traces if one is not late for span in one])
+            fleet.run()
+            fleet.post(1, late)
+            fleet.go_idle()
+            assert fleet.count("rule_verdicts_total", rule=rule, verdict="fail")

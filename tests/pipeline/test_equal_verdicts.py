@@ -176,7 +176,7 @@ def test_shuffled_spans_on_three_hosts_get_the_same_verdicts(valkey):
     assert sum(len(run) > 1 for run in runs) > 10  # Loops whose calls are traces of their own.
     traces = [trace for run in runs for trace in run]
     expected = entrances.from_file(entrances.save(traces, "raw.jsonl"))
-    forwarded, counted = entrances.through_replicas(traces, valkey.url, seed=3, runs=len(runs))
+    forwarded, counted = entrances.through_replicas(traces, valkey.url, seed=3)
     assert by_rule(entrances.on_roots(forwarded)) == by_rule(expected)
     assert counted == len(runs)
     assert "Elm" not in repr(forwarded)
