@@ -2,7 +2,7 @@
 
     python benchmarks/stalls.py [--rounds 5]
 
-Ten conversations go on at once, with histories of about 100 KB and a model that takes 20 ms. A ticker that sleeps for
+Ten conversations go on at once, with histories of about 100 KB and a model that takes 50 ms. A ticker that sleeps for
 a millisecond notes its longest gap. gevent exports in batches to a loopback receiver. asyncio has a
 SimpleSpanProcessor of the app's, whose exporter only encodes.
 """
@@ -29,7 +29,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
 from overhead import conversations, ours_graded, stock
 
-CONVERSATIONS, MODEL_SECONDS = 10, 0.02
+CONVERSATIONS, MODEL_SECONDS = 10, 0.05
 Chat = list[list[dict[str, Any]]]
 _TURN = {"gen_ai.operation.name": "invoke_agent"}
 

@@ -98,7 +98,10 @@ class Turns:
             self._turns.append(_Turn(result, began, run.turn, name, conversation, user, outcome.slices, exported))
 
     def slices_of(self, store: Store, ref: RunRef) -> dict[str, str]:
-        (facts,) = store.apply([Change("runs", self._name(ref.trace_id, ref.span_id))])
+        name = self._name(ref.trace_id, ref.span_id)
+        if unsaved := next((turn for turn in reversed(self._turns) if turn.run == name), None):
+            return dict(unsaved.slices)
+        (facts,) = store.apply([Change("runs", name)])
         return dict(facts["run"][0]) if facts and "run" in facts else {}
 
     def disown(self, trace_id: str, span_id: str) -> None:

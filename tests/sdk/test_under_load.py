@@ -243,8 +243,10 @@ def test_under_gevent_the_apps_greenlets_run_while_a_backlog_is_worked_off():
         assert int(runs_in_a_row) <= 20
 
 
-@pytest.mark.parametrize(("size", "is_on_the_loop"), [(10, True), (100_000, False)])
-def test_a_simple_processor_is_fed_on_an_event_loops_thread_only_when_that_is_quick(app, size, is_on_the_loop):
+@pytest.mark.parametrize(
+    ("size", "is_alone", "is_on_the_loop"), [(10, True, True), (100_000, True, False), (10, False, False)]
+)
+def test_a_simple_processor_is_fed_on_an_event_loop_only_if_it_holds_up_nothing(app, size, is_alone, is_on_the_loop):
     threads = set()
 
     class Exporter(InMemorySpanExporter):
@@ -259,6 +261,8 @@ def test_a_simple_processor_is_fed_on_an_event_loops_thread_only_when_that_is_qu
     provider = TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(Exporter()))
     app.configure(tracer_provider=provider)
+    if not is_alone:
+        provider.get_tracer("app").start_span("invoke_agent other")
     for _ in range(5):  # The pipeline's own thread may happen to be first.
         asyncio.run(answer())
         assert evaltrace.flush()

@@ -110,7 +110,6 @@ class Publisher:
             return True
 
     def slices_of(self, ref: RunRef) -> Mapping[str, str]:
-        self.save_turns()
         return self.pending.turns.slices_of(self._shared or self.store, ref)
 
     def _cannot_write(self, error: sqlite3.Error) -> None:

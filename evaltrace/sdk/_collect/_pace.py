@@ -4,20 +4,28 @@ import threading
 import time
 from types import BuiltinFunctionType
 
-_GREENLET_SECONDS, _LOOP_SECONDS, _PAUSE_SECONDS = 0.01, 0.001, 0.0002
+from evaltrace.sdk._collect._tracker import MAX_BYTES, Tracker
+
+# How long the pipeline works at a stretch, and then pauses.
+_AS_GREENLET, _BESIDE_A_LOOP = (0.01, 0.001), (0.001, 0.0002)
 
 
 class Pace:
-    def __init__(self) -> None:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker, self._due = tracker, 0.0
         # Under gevent or eventlet our thread is a greenlet, which nothing preempts.
-        self.seconds = 0 if isinstance(time.sleep, BuiltinFunctionType) else _GREENLET_SECONDS
-        self._loop_thread, self._due = 0, 0.0
+        self._is_greenlet = not isinstance(time.sleep, BuiltinFunctionType)
+        self._loop_thread: int | None = None
 
     def note_event_loop(self) -> None:
         """Left alone, a loop would wait 5 ms for the interpreter's lock, and more than once in a round."""
-        self.seconds, self._loop_thread = _LOOP_SECONDS, threading.get_ident()
+        self._loop_thread = threading.get_ident()
 
     def give_way(self) -> None:
-        if self.seconds and time.monotonic() > self._due and threading.get_ident() != self._loop_thread:
-            time.sleep(max(_PAUSE_SECONDS, self.seconds / 10))
-            self._due = time.monotonic() + self.seconds
+        if not (self._is_greenlet or self._loop_thread) or time.monotonic() < self._due:
+            return
+        # Once the queue is filling, a pause could cost spans.
+        if self._is_greenlet or (threading.get_ident() != self._loop_thread and self._tracker.bytes < MAX_BYTES // 4):
+            work, pause = _AS_GREENLET if self._is_greenlet else _BESIDE_A_LOOP
+            time.sleep(pause)
+            self._due = time.monotonic() + work

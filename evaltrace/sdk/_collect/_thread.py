@@ -61,14 +61,13 @@ class PipelineThread:
         """For an app whose own processor exports before `end()` returns, and may count on that."""
         if self.is_here:
             return
-        in_loop = "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
-        if in_loop:
+        seconds: float = _INLINE_SECONDS
+        if "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None:
             self._worker.pace.note_event_loop()
-        steps, seconds = (
-            (self._worker.drain, self._worker.export_outside_runs),
-            _LOOP_SECONDS if in_loop else _INLINE_SECONDS,
-        )
-        if (in_loop and self.tracker.bytes > _LOOP_BYTES) or not self._in_turn(*steps, timeout_seconds=seconds):
+            has_others = any(group.is_run and group.running for group in list(self.tracker.live))
+            seconds = 0 if has_others or self.tracker.bytes > _LOOP_BYTES else _LOOP_SECONDS
+        steps = self._worker.drain, self._worker.export_outside_runs
+        if not (seconds and self._in_turn(*steps, timeout_seconds=seconds)):
             self.tracker.wake.set()
 
     def pause(self, timeout_seconds: float) -> Callable[[], None] | None:

@@ -46,7 +46,7 @@ class Worker:
         self._allowance, self._allowance_at = float(_FAILURES_AT_ONCE), time.monotonic()
         self.failures = 0
         self.abandoned = False  # The process is ending, and cannot wait for the rest.
-        self.pace = Pace()
+        self.pace = Pace(tracker)
 
     def drain(self) -> None:
         """Handles what was queued when it was called, and no more, so that a busy app cannot keep it going."""
