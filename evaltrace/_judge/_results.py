@@ -52,14 +52,13 @@ class Judgment(Struct, frozen=True, kw_only=True):
 Judgments = dict[tuple[str, str], Judgment]  # By run and criterion.
 
 
-def _hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def fingerprint(view: View) -> str:
     # An empty field is left out, so that judgments from before it existed still match.
-    shown = ascii(view) if view.messages else ascii(view).removesuffix(", messages=())") + ")"
-    return hashlib.sha256(shown.encode()).hexdigest()[:16]
+    return _hash(ascii(view) if view.messages else ascii(view).removesuffix(", messages=())") + ")")
 
 
 def task_of(contract: Contract) -> str:
@@ -71,7 +70,7 @@ def setup_hash(contract: Contract, name: str) -> str:
     assert judge
     criterion, models = judge.criteria[name], sorted(member.name for member in judge.model)
     settings = judge.repeats, judge.min_confidence, float(judge.temperature)
-    return _hash((PROMPT_VERSION, task_of(contract), criterion.hash, criterion.pass_at, models, settings))
+    return _hash(ascii((PROMPT_VERSION, task_of(contract), criterion.hash, criterion.pass_at, models, settings)))
 
 
 def judgments_file(contract: Contract) -> Path:

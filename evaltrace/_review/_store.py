@@ -1,9 +1,10 @@
 """The review queue and its answers, in SQLite. It holds redacted text only."""
 
+import contextlib
 import datetime
 import secrets
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -75,17 +76,25 @@ class Store:
             raise self._error(error) from None
         try:
             self.id = self._open(feature)
-        except (sqlite3.Error, InputError) as error:
+        except InputError:
             self._db.close()
-            raise (error if isinstance(error, InputError) else self._error(error)) from None
+            raise
 
     def _error(self, error: sqlite3.Error) -> InputError:
         return InputError(
             f"cannot use it as a review store: {error}.", "Check the disk, or pass another --store.", self.path
         )
 
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._db as db:
+                yield db
+        except sqlite3.Error as error:
+            raise self._error(error) from None
+
     def _open(self, feature: str) -> str:
-        with self._db as db:
+        with self._transaction() as db:
             db.execute("BEGIN IMMEDIATE")
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 for statement in _TABLES.split(";"):
@@ -114,27 +123,21 @@ class Store:
 
     def add(self, items: Iterable[Item]) -> None:
         """A run that is already there is brought up to date, and keeps its number and its answers."""
-        try:
-            with self._db as db:
-                db.executemany(
-                    "INSERT INTO runs (run, undecided, rubric, item) VALUES (?, ?, ?, ?) ON CONFLICT (run)"
-                    " DO UPDATE SET undecided = excluded.undecided, rubric = excluded.rubric, item = excluded.item",
-                    ((item.view.run, bool(item.why), item.rubric, msgspec.json.encode(item)) for item in items),
-                )
-        except sqlite3.Error as error:
-            raise self._error(error) from None
+        with self._transaction() as db:
+            db.executemany(
+                "INSERT INTO runs (run, undecided, rubric, item) VALUES (?, ?, ?, ?) ON CONFLICT (run)"
+                " DO UPDATE SET undecided = excluded.undecided, rubric = excluded.rubric, item = excluded.item",
+                ((item.view.run, bool(item.why), item.rubric, msgspec.json.encode(item)) for item in items),
+            )
 
     def address(self) -> tuple[int, str] | None:
         """The port and the secret at which the page was last served."""
         return self._db.execute("SELECT port, secret FROM address").fetchone()  # type: ignore[no-any-return]
 
     def keep_address(self, port: int, secret: str) -> None:
-        try:
-            with self._db as db:
-                db.execute("DELETE FROM address")
-                db.execute("INSERT INTO address VALUES (?, ?)", (port, secret))
-        except sqlite3.Error as error:
-            raise self._error(error) from None
+        with self._transaction() as db:
+            db.execute("DELETE FROM address")
+            db.execute("INSERT INTO address VALUES (?, ?)", (port, secret))
 
     def run_ids(self) -> set[str]:
         return {run for (run,) in self._db.execute("SELECT run FROM runs")}
@@ -156,11 +159,8 @@ class Store:
     def answer(self, item: Item, reviewer: str, answers: Mapping[str, str], note: str) -> None:
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         rows = [(item.view.run, one.id, answers[one.id], reviewer, note, now, one.version) for one in item.questions]
-        try:
-            with self._db as db:
-                db.executemany(f"INSERT INTO answers ({_LABEL}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-        except sqlite3.Error as error:
-            raise self._error(error) from None
+        with self._transaction() as db:
+            db.executemany(f"INSERT INTO answers ({_LABEL}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def labels(self, *, reviewer: str | None = None, run: str | None = None) -> list[Label]:
         """Each reviewer's latest answer to each question."""

@@ -19,10 +19,11 @@ from evaltrace.report._console import STYLES, Printable, label, labelled_line, o
 from evaltrace.report._grade._json import SCHEMA, rule_groups, run_document
 from evaltrace.report._path import (
     NO_CONTENT,
+    blamed_rules,
+    depths,
     facts,
     finding,
     gap_finding,
-    offending_index,
     open_rules,
     path_text,
     seconds_text,
@@ -79,16 +80,13 @@ def explain_document(found: Iterable[Graded], contract: Contract, clean: Filter)
 
 
 def _timeline(graded: Graded, safe: Printable) -> Iterator[RenderableType]:
-    run, blamed = graded.run, dict[int | None, list[str]]()
-    for rule, verdict in open_rules(graded).items():
-        blamed.setdefault(offending_index(run, verdict), []).append(rule)
-    origin, depths, rows = run.start_ns or run.steps[0].start_ns, dict[str | None, int](), list[list[str | Text]]()
-    for index, step in enumerate(run.steps):
-        depths[step.id] = depths.get(step.parent, -1) + 1
+    run, blamed = graded.run, blamed_rules(graded)
+    origin, rows = run.start_ns or run.steps[0].start_ns, list[list[str | Text]]()
+    for index, (step, depth) in enumerate(zip(run.steps, depths(run), strict=True)):
         state = ": ".join(filter(None, (step.status, step.error or step.outcome)))
         times = [seconds_text(max(0, ns) / 1e9) for ns in (step.start_ns - origin, step.end_ns - step.start_ns)]
         mark = Text(safe(f"<< {', '.join(blamed[index])}") if index in blamed else "", f"bold {STYLES['fail']}")
-        rows.append([str(index + 1), "  " * depths[step.id] + safe(step.name), safe(state), *times * run.timed, mark])
+        rows.append([str(index + 1), "  " * depth + safe(step.name), safe(state), *times * run.timed, mark])
     header = ["#", "Step", "status", *["at", "took"] * run.timed, ""]
     yield from (table(header, rows, left=(1, 2, len(header) - 1), ruled=True), "")
 
@@ -96,10 +94,9 @@ def _timeline(graded: Graded, safe: Printable) -> Iterator[RenderableType]:
 def _content(graded: Graded, safe: Printable) -> Iterator[RenderableType]:
     run = graded.run
     parts = {"input": run.input}
-    for verdict in open_rules(graded).values():
-        if (index := offending_index(run, verdict)) is not None:
-            step = run.steps[index]
-            parts |= {f"step {index + 1} arguments": step.arguments, f"step {index + 1} result": step.result}
+    for index in blamed_rules(graded):
+        step = run.steps[index]
+        parts |= {f"step {index + 1} arguments": step.arguments, f"step {index + 1} result": step.result}
     parts["output"] = run.output
     if shown := {name: text for name, text in parts.items() if text}:
         yield Text("Content, redacted", "bold")
@@ -118,7 +115,7 @@ def _said(message: MessageView, printable: Printable) -> Iterator[RenderableType
 
 def _conversation(graded: Graded, printable: Printable) -> Iterator[RenderableType]:
     run, safe = graded.run, one_line(printable)
-    blamed = {rule: offending_index(run, verdict) for rule, verdict in open_rules(graded).items()}
+    blamed = blamed_rules(graded)
     said = {message.text for message in run.messages}
     yield Text("Conversation, redacted", "bold")
     if run.input and run.input not in said:
@@ -127,7 +124,7 @@ def _conversation(graded: Graded, printable: Printable) -> Iterator[RenderableTy
         if isinstance(entry, MessageView):
             yield from _said(entry, printable)
             continue
-        step, rules = run.steps[entry], ", ".join(rule for rule, index in blamed.items() if index == entry)
+        step, rules = run.steps[entry], ", ".join(blamed.get(entry, ()))
         mark = (safe(f"  << {rules}") if rules else "", f"bold {STYLES['fail']}")
         yield Text.assemble((f"  step {entry + 1}: {safe(step_text(step))}", "bold cyan"), mark)
         for name, text in (("arguments", step.arguments), ("result", step.result)):

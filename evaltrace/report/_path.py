@@ -48,11 +48,11 @@ def path_text(run: Run, offending: int | None = None) -> str:
 
     parts = ["start"]
     for keep, indexes in groupby(range(len(groups)), kept):
-        some = [groups[index] for index in indexes]
+        stretch = [groups[index] for index in indexes]
         if keep:
-            parts += [f"{joint} {text}{f' x{times}' if times > 1 else ''}" for joint, text, times in some]
+            parts += [f"{joint} {text}{f' x{times}' if times > 1 else ''}" for joint, text, times in stretch]
         else:
-            parts.append(f"-> ({plural(sum(times for _, _, times in some), 'more step')})")
+            parts.append(f"-> ({plural(sum(times for _, _, times in stretch), 'more step')})")
     return " ".join([*parts, {"ok": "-> end", "error": "-> end[error]", "pending": "-> (paused)"}[run.status]])
 
 
@@ -66,6 +66,23 @@ def title(run: Run) -> str:
 def open_rules(graded: Graded) -> dict[str, Verdict]:
     """The failed rules, and then those that need review."""
     return {rule: found for wanted in OPEN for rule, found in graded.rules.items() if found.verdict == wanted}
+
+
+def blamed_rules(graded: Graded) -> dict[int, list[str]]:
+    """The open rules, by the index of their offending step."""
+    blamed: dict[int, list[str]] = {}
+    for rule, verdict in open_rules(graded).items():
+        if (index := offending_index(graded.run, verdict)) is not None:
+            blamed.setdefault(index, []).append(rule)
+    return blamed
+
+
+def depths(run: Run) -> Iterator[int]:
+    """How many steps enclose each step."""
+    found: dict[str | None, int] = {}
+    for step in run.steps:
+        found[step.id] = found.get(step.parent, -1) + 1
+        yield found[step.id]
 
 
 def finding(run: Run, verdict: Verdict) -> list[tuple[str, str]]:

@@ -19,12 +19,13 @@ def _ends(estimate: Document) -> list[float]:
     return [estimate["value"], *(estimate["interval"] or ())]
 
 
-def _mark(estimate: Document, low: float, high: float) -> dict[str, float]:
-    def x(value: float) -> float:
-        return round(3 + 94 * (value - low) / (high - low), 2)
+def _x(value: float, low: float, high: float) -> float:
+    return round(3 + 94 * (value - low) / (high - low), 2)
 
-    ends = _ends(estimate)
-    return {"at": x(ends[0]), "low": x(min(ends)), "high": x(max(ends))}
+
+def _mark(estimate: Document, low: float, high: float) -> dict[str, float]:
+    ends = [_x(end, low, high) for end in _ends(estimate)]
+    return {"at": ends[0], "low": min(ends), "high": max(ends)}
 
 
 def _forest(rows: Sequence[Document]) -> list[dict[str, Any]]:
@@ -41,7 +42,7 @@ def _forest(rows: Sequence[Document]) -> list[dict[str, Any]]:
             reach = _round_up(max(sizes) or 1)
             allowance = row["allowance"] * (1 if row["lower_is_better"] else -1)
             plot = _mark(difference, -reach, reach) | {
-                "limit": round(50 + 47 * allowance / reach, 2) if gated else None,
+                "limit": _x(allowance, -reach, reach) if gated else None,
                 "axis": [figure(end, row["unit"], signed=True) for end in (-reach, reach)],
             }
         plotted.append(row | {"plot": plot})
@@ -55,14 +56,14 @@ def _gauge(check: Document) -> dict[str, Any] | None:
     values = [check["limit"], *_ends(check["observed"])]
     pad = (max(values) - min(values)) * 0.15 or 1
     low, high = min(values) - pad, max(values) + pad
-    return _mark(check["observed"], low, high) | {"limit": round(3 + 94 * (check["limit"] - low) / (high - low), 2)}
+    return _mark(check["observed"], low, high) | {"limit": _x(check["limit"], low, high)}
 
 
 def gate_html(document: Document) -> str:
     slices: dict[str, list[Document]] = {}
     for row in _forest(document["slices"]):
         slices.setdefault(row["slice"], []).append(row)
-    unmet = {check["name"] for check in document["checks"] if check["decision"] != "accept_for_canary"}
+    failing = {row["slice"] for row in say.failing_slices(document)}
     return render(
         "gate.html",
         gate=document,
@@ -71,7 +72,7 @@ def gate_html(document: Document) -> str:
         checks=[check | {"plot": _gauge(check)} for check in document["checks"] if not say.is_quiet(check)],
         held=[check for check in document["checks"] if say.is_quiet(check)],
         aspects=[(title, _forest(rows)) for title, rows in say.by_aspect(document)],
-        slices=[(name, rows, any(f"{r['name']} on {name}" in unmet for r in rows)) for name, rows in slices.items()],
+        slices=[(name, rows, name in failing) for name, rows in slices.items()],
         most_calls=max(
             (row[side]["per_run"] for row in document["steps"] for side in ("baseline", "candidate")), default=1
         ),

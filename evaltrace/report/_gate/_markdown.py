@@ -36,7 +36,7 @@ def _folded(title: str, body: str) -> str:
 def _parts(document: Document) -> Iterator[str]:
     yield f"## {escape(document['feature'])}: `{document['decision']}`"
     yield escape(f"{say.headline(document)} {say.basis(document)} {document['summary']}")
-    if unmet := [check for check in document["checks"] if check["decision"] != "accept_for_canary"]:
+    if unmet := say.unmet(document):
         yield _checks(unmet)
     yield from (_comparisons(title, rows) for title, rows in say.by_aspect(document))
     if slices := say.notable_slices(document):

@@ -12,9 +12,9 @@ from evaltrace.report._console import Printable
 from evaltrace.report._gate import _words as say
 from evaltrace.report._gate._words import Document
 
-_STYLES = {
+_STYLES = _console.STYLES | {
     "reject": "red", "block_release": "red", "human_review": "yellow", "accept_for_canary": "green",
-    "fail": "red", "needs_review": "yellow", "pass": "green", "worse": "red", "better": "green",
+    "worse": "red", "better": "green",
 }  # fmt: skip
 _PLAIN = ("evidence", "calibration", "threshold", "budget")  # Their names say what they are.
 _MOST_RUNS, _MOST_ROWS, _MOST_SLICES = 5, 20, 4

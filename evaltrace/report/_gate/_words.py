@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from evaltrace._text import plural, some
+from evaltrace._text import and_more, plural, some
 
 Document = dict[str, Any]
 
@@ -34,8 +34,18 @@ def headline(document: Document) -> str:
 
 def more_runs(check: Document, shown: int) -> list[str]:
     """The last line of a list of runs that was cut."""
-    left = check["run_count"] - shown
-    return [f"and {left:,} more"] if shown and left > 0 else []
+    return and_more(check["run_count"], shown) if shown else []
+
+
+def unmet(document: Document) -> list[Document]:
+    """The checks that stand in the candidate's way."""
+    return [check for check in document["checks"] if check["decision"] != "accept_for_canary"]
+
+
+def failing_slices(document: Document) -> list[Document]:
+    """The comparisons on a slice that an unmet check is about."""
+    names = {check["name"] for check in unmet(document)}
+    return [row for row in document["slices"] if f"{row['name']} on {row['slice']}" in names]
 
 
 def basis(document: Document) -> str:
@@ -67,11 +77,11 @@ def moved(comparison: Document) -> bool:
 
 def notable_slices(document: Document) -> dict[str, list[Document]]:
     """By slice: what regressed or demonstrably changed, and the critical cases' scores in any event."""
-    unmet = {check["name"] for check in document["checks"] if check["decision"] != "accept_for_canary"}
+    failing = failing_slices(document)
     found: dict[str, list[Document]] = {}
     for row in sorted(document["slices"], key=lambda row: "critical" not in row["slice"]):
         critical = "critical" in row["slice"] and row["aspect"] == "output"
-        if critical or row["finding"] in ("better", "worse") or f"{row['name']} on {row['slice']}" in unmet:
+        if critical or row["finding"] in ("better", "worse") or row in failing:
             found.setdefault(row["slice"], []).append(row)
     return found
 

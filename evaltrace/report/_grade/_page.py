@@ -19,7 +19,7 @@ from evaltrace.report._grade._findings import concerns
 from evaltrace.report._grade._priorities import Priorities, approach, slices_of
 from evaltrace.report._grade._summary import SCORE_HEADER, Summary
 from evaltrace.report._html import stream
-from evaltrace.report._path import OPEN, facts, offending_index, title, value_lines
+from evaltrace.report._path import blamed_rules, depths, facts, title, value_lines
 from evaltrace.report._prose import prose
 from evaltrace.run import Graded, Run
 
@@ -42,9 +42,7 @@ def _steps(run: Run, offending: set[int]) -> Iterator[dict[str, Any]]:
     # Without real times, each distinct time is one unit further on.
     order = {time: n for n, time in enumerate(sorted({step.start_ns for step in run.steps}))}
     near = {index + offset for index in offending for offset in range(-3, 4)}
-    depths: dict[str | None, int] = {}
-    for index, step in enumerate(run.steps):
-        depths[step.id] = depths.get(step.parent, -1) + 1
+    for index, (step, depth) in enumerate(zip(run.steps, depths(run), strict=True)):
         if index < MAX_STEPS or index in near:
             yield {
                 "number": index + 1,
@@ -53,7 +51,7 @@ def _steps(run: Run, offending: set[int]) -> Iterator[dict[str, Any]]:
                 "status": step.status,
                 "outcome": _content(step.outcome),
                 "error": _content(step.error),
-                "depth": depths[step.id],
+                "depth": depth,
                 "start": (step.start_ns - origin) / 1e9 if run.timed else order[step.start_ns],
                 "end": (step.end_ns - origin) / 1e9 if run.timed else order[step.start_ns] + 1,
                 "arguments": _content(step.arguments),
@@ -83,8 +81,8 @@ def _edges(graded: Graded, safe: Run) -> list[list[str | None]]:
 def _run_data(safe: Graded) -> dict[str, Any]:
     run = safe.run
     said = {message.text for message in run.messages}
-    blamed = {rule: offending_index(run, found) for rule, found in safe.rules.items() if found.verdict in OPEN}
-    numbers = {rule: index + 1 for rule, index in blamed.items() if index is not None}
+    blamed = blamed_rules(safe)
+    numbers = {rule: index + 1 for index, rules in blamed.items() for rule in rules}
     return {
         "id": run.id,
         "trace_id": run.trace_id,
@@ -104,7 +102,7 @@ def _run_data(safe: Graded) -> dict[str, Any]:
         "input": None if run.input in said else _content(run.input),
         "output": None if run.output in said else _content(run.output),
         "step_count": len(run.steps),
-        "steps": list(_steps(run, {number - 1 for number in numbers.values()})),
+        "steps": list(_steps(run, set(blamed))),
         "rules": [
             {
                 "id": rule,
