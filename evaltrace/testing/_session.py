@@ -97,6 +97,6 @@ class SessionCoverage:
                 if kind.total:
                     yield f"  {name:<18} {f'{kind.covered} of {kind.total}':>10} {kind.percent:>6g}%"
             if none := [name for name, kind in kinds.items() if not kind.total]:
-                yield f"  none declared: {', '.join(none)}"
+                yield f"  none declared: {', '.join(none) if len(none) < len(kinds) else 'the contract has no graph'}"
             if sentences := graph_use(feature.contract, feature.coverage, clean).never_tried:
                 yield from ("  never tried:", *(f"    {sentence}" for sentence in sentences))
