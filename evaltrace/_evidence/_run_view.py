@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from msgspec import Struct
@@ -25,9 +26,7 @@ class StepView(Struct, frozen=True):
     result: Any = None
 
 
-class TurnView(Struct, frozen=True, array_like=True):
-    """Stored as a list, so that the pair of a request and an answer, which older stores hold, reads as one."""
-
+class TurnView(Struct, frozen=True):
     question: Any
     response: Any
     steps: tuple[StepView, ...] = ()
@@ -46,15 +45,22 @@ class View(Struct, frozen=True, kw_only=True):
     steps: tuple[StepView, ...] = ()
     incomplete: bool = False
     crashed: bool = False
-    earlier: tuple[TurnView, ...] = ()
+    earlier: tuple[tuple[Any, Any], ...] = ()  # The request and the answer of each turn before this one.
     messages: tuple[MessageView, ...] = ()  # Empty where the question and the response are all that was said.
+    # The steps and the messages of each of `earlier`. A view that an older release stored has none.
+    earlier_detail: tuple[tuple[tuple[StepView, ...], tuple[MessageView, ...]], ...] = ()
+
+    @property
+    def earlier_turns(self) -> list[TurnView]:
+        both = zip_longest(self.earlier, self.earlier_detail, fillvalue=((), ()))
+        return [TurnView(*exchange, *detail) for exchange, detail in both]
 
     def under(self, contract: Contract) -> "View":
         """As it may be stored and shown. A transcript or a raw trace holds content whatever the contract says."""
         if contract.redaction.content != "none":
             return self
         steps = tuple(replace(step, arguments=None, result=None) for step in self.steps)
-        return replace(self, question=None, response=None, steps=steps, earlier=(), messages=())
+        return replace(self, question=None, response=None, steps=steps, earlier=(), messages=(), earlier_detail=())
 
 
 def _data(text: str | None) -> Any:
@@ -109,7 +115,8 @@ def view(run: Run, clean: Filter, memory: Memory, *, ground_truth: Any = None, e
         steps=own.steps,
         incomplete=run.completeness == "incomplete",
         crashed=run.status == "error",
-        earlier=tuple(before),
+        earlier=tuple((turn.question, turn.response) for turn in before),
+        earlier_detail=tuple((turn.steps, turn.messages) for turn in before),
         messages=own.messages,
     )
 

@@ -13,7 +13,7 @@ from evaltrace._evidence import GroundTruth, sampled
 from evaltrace._files import append_lines
 from evaltrace._judge._conversation_index import ConversationIndex
 from evaltrace._judge._panel import Panel
-from evaltrace._judge._results import Judgment, fingerprint, judgments_file, prepare_to_append, read_judgments
+from evaltrace._judge._results import Judgment, judgments_file, prepare_to_append, read_judgments, was_given_on
 from evaltrace.contract import Contract
 from evaltrace.redaction import Filter
 from evaltrace.run import Graded
@@ -92,7 +92,7 @@ def judge_runs(
             seen = conversations.view(run, truth.of(run))
             for key in ((run.id, name) for name in contract.criteria if (run.id, name) not in results):
                 old = stored.get(key)
-                if old and not again and old.cause not in _PASSING_CAUSES and old.seen == fingerprint(seen):
+                if old and not again and old.cause not in _PASSING_CAUSES and was_given_on(old, seen):
                     results[key] = old
                     reused += 1
                 else:

@@ -90,7 +90,7 @@ def _course(turn: View | TurnView, criterion: Criterion) -> dict[str, Any]:
 
 def record(view: View, criterion: Criterion) -> dict[str, Any]:
     """The part of the run that this criterion's aspect is judged on."""
-    earlier = [_course(turn, criterion) | {"response": turn.response} for turn in view.earlier]
+    earlier = [_course(turn, criterion) | {"response": turn.response} for turn in view.earlier_turns]
     parts = {"earlier_turns": earlier or None, **_course(view, criterion)}
     if criterion.aspect != "generation":
         parts["ground_truth"] = view.ground_truth

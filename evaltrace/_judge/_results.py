@@ -58,7 +58,13 @@ def _hash(text: str) -> str:
 
 def fingerprint(view: View) -> str:
     # An empty field is left out, so that judgments from before it existed still match.
-    return _hash(ascii(view) if view.messages else ascii(view).removesuffix(", messages=())") + ")")
+    shown = ascii(view).removesuffix(")").removesuffix(", earlier_detail=()").removesuffix(", messages=()")
+    return _hash(shown + ")")
+
+
+def was_given_on(judgment: Judgment, view: View) -> bool:
+    """An older release showed the judge no earlier turn's steps, and its judgments still count."""
+    return judgment.seen in (fingerprint(view), fingerprint(replace(view, earlier_detail=())))
 
 
 def task_of(contract: Contract) -> str:

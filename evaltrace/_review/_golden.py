@@ -189,5 +189,5 @@ def _snapshot(graded: Graded, seen: View, contract: Contract, clean: Filter) -> 
     }  # fmt: skip
     facts |= {"cost_estimated": True} if run.cost_estimated else {}
     shown = {name: getattr(seen, name) for name in ("run", "case", "question", "steps", "messages", "response")}
-    shown["earlier"] = [asdict(turn) for turn in seen.earlier]
+    shown["earlier"] = [asdict(turn) for turn in seen.earlier_turns]
     return {"schema": 1, **shown, **clean.document(facts)}

@@ -236,7 +236,8 @@ def test_an_older_store_keeps_its_earlier_turns(version):
         if version == 2:
             db.executescript("CREATE TABLE address (port INTEGER, secret TEXT); PRAGMA user_version = 2")
     with Store("review.sqlite", CONTRACT["feature"]) as store:
-        assert [(turn.question, turn.response) for turn in store.item(1).view.earlier] == [("Open today?", "Yes.")]
+        [turn] = store.item(1).view.earlier_turns
+        assert (turn.question, turn.response, turn.steps) == ("Open today?", "Yes.", ())
     with contextlib.closing(sqlite3.connect("review.sqlite")) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (3,)
 
@@ -250,6 +251,9 @@ def test_an_earlier_turn_is_shown_with_its_calls(browser):
     with serving(write_traces("runs.jsonl", first, second), "--sample", "1", "--reviewer", "Ai") as url:
         page.goto(f"{url}runs/2")
         expect(page.locator(".earlier > *")).to_contain_text(["Do you have Emma?", "Search", "We have it."])
+    write_contract(redaction={"content": "none"})
+    command("review", "runs.jsonl", "--sample", "1", "--no-serve", "--store", "none.sqlite")
+    assert [b"Saturday" in store.read_bytes() for store in (STORE, Path("none.sqlite"))] == [True, False]
 
 
 def conversation():
