@@ -67,14 +67,15 @@ def _split_secrets(chunks: Sequence[str], walk: ValuePass) -> dict[int, str]:
     starts = list(itertools.accumulate(map(len, parts), initial=0))
     pieces: defaultdict[int, list[Hit]] = defaultdict(list)
     whole = b"".join(parts)
-    for hit in walk.named(whole, merged(walk.rules.scanner.scan(whole, walk.recalled))):
+    walk.learn_hits(hits := walk.rules.scanner.scan(whole, walk.recalled))
+    for hit in walk.named(whole, merged(hits)):
         first, last = bisect.bisect_right(starts, hit.start) - 1, bisect.bisect_left(starts, hit.end) - 1
         if first < last:
             walk.mark(hit.detector)
             for index in range(first, last + 1):
                 start, end = max(hit.start - starts[index], 0), min(hit.end - starts[index], len(parts[index]))
                 pieces[index].append(hit.moved(start, end))
-    return {index: to_text(splice(parts[index], hits)) for index, hits in pieces.items()}
+    return {index: to_text(splice(parts[index], some)) for index, some in pieces.items()}
 
 
 def _changed_items(items: Sequence[Any], walk: ValuePass) -> dict[int, Any]:

@@ -25,14 +25,19 @@ class RepeatingPass(ValuePass):
     def _repeated(self, text: str, values: object, *, is_history: bool) -> str:
         """For text that many spans hold. No secret runs from one message of a history into the next."""
         before, messages, after = (is_history and _dialects.history_in(text)) or ("", [], "")
-        if messages:
+        if messages and not (before and self._designates_list(before + _STAND_IN + after, values)):
             around = self._each([before + _STAND_IN + after], values)[0] if before else _STAND_IN
-            if around.count(_STAND_IN) == 1:  # Or else the list's own key is designated.
+            if around.count(_STAND_IN) == 1:
                 clean = self._each(messages, values)
                 if clean is messages and around == before + _STAND_IN + after:
                     return text
                 return around.replace(_STAND_IN, to_text(b"[%b]" % b",".join(clean)))
         return self._each([text], values)[0]
+
+    def _designates_list(self, outline: str, values: object) -> bool:
+        """Then all that the messages hold is to be learnt, and the stand-in is not."""
+        outcome = self.rules.seen.table(values).get(outline) or self._first_time(outline, values)
+        return any(value == b"here" for value, _ in outcome.learnt)
 
     def _each(self, texts: list[_S], values: object) -> list[_S]:
         """Filters the texts that are new, and repeats for the others what it did before."""

@@ -110,6 +110,9 @@ class ValuePass:
         counts = self.counts
         for hit in joined:
             counts[hit.detector] = counts.get(hit.detector, 0) + 1
+        self.learn_hits(hits)
+
+    def learn_hits(self, hits: list[Hit]) -> None:
         for hit in hits:
             if hit.field_value and self.recalled is None:
                 self.memory.learn_text(hit.field_value, hit.detector)

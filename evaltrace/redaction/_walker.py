@@ -115,6 +115,8 @@ class RecordPass(RepeatingPass):
     def _attributes(self, attributes: Attributes) -> Attributes:
         if _names.STREAMED in attributes and self._keep:
             attributes = _chunks.result_without_split_secrets(attributes, self)
+        elif _names.STREAMED in attributes and self.recalled is None and self.rules.policy.fields:
+            _chunks.result_without_split_secrets(attributes, ValuePass(self.rules, self.memory, recall=False))
         rules, is_first = self.rules, self.recalled is None
         settled = rules.settled[is_first, self._keep, self._instrumented, self._all_content]
         changes: dict[str, tuple[str, Any] | None] = {}
@@ -129,7 +131,7 @@ class RecordPass(RepeatingPass):
                 changes[key] = None
             elif (new_key := key if key in self.clean else self._attribute_key(key)) is not key or new is not value:
                 changes[key] = new_key, new
-            elif recurs and (is_first or key in STRUCTURAL) and remember(settled, key):
+            elif recurs and (is_first or key in STRUCTURAL) and self._may_settle(key) and remember(settled, key):
                 settled.add(pair)
         if not changes:
             return attributes
@@ -140,6 +142,10 @@ class RecordPass(RepeatingPass):
             if change:
                 result[change[0] if change[0] is key else unique(change[0], result)] = change[1]
         return result
+
+    def _may_settle(self, key: str) -> bool:
+        """A designated key keeps True and loses 1, which are equal in a set."""
+        return not (self.rules.attribute_keys.get(key) or self._meet(key))[1]
 
     def _attribute(self, key: str, value: Any) -> Any:
         kind, detector = self.rules.attribute_keys.get(key) or self._meet(key)

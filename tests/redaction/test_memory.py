@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from evaltrace import _names
 from evaltrace._records import Span
 from evaltrace.redaction import Filter, Memory, Policy
 
@@ -83,6 +84,31 @@ def test_every_value_is_found_while_more_are_learnt_and_each_counts_once():
     assert not memory.full
     memory.add(b"one more", "field")
     assert memory.full
+
+
+LISTED = [{"note": "lorem ipsum " * 100}, {"to": "14 Larkspur Row"}]
+SHOWN = {
+    "a long list under a request's key": {"input.value": json.dumps({"contents": LISTED})},
+    "chunks": {_names.RESULT: json.dumps(['{"address": "14 Lark', 'spur Row"}']), _names.STREAMED: True},
+}
+
+
+@pytest.mark.parametrize("content", ["redacted", "none"])
+@pytest.mark.parametrize("ahead", [False, True])
+@pytest.mark.parametrize("form", SHOWN)
+def test_a_value_is_learnt_however_its_span_is_read(form, ahead, content):
+    clean, memory = Filter(Policy(content=content, fields=["address", "contents"])), Memory()
+    said = {"http.route": "here is 14 Larkspur Row"}
+    spans = [Span("1" * 32, "2" * 16, "", "step", 1, 2, one) for one in (SHOWN[form], said)]
+    if ahead:
+        clean.learn_records(spans, memory)
+    assert clean.records(spans, memory, _learnt=ahead)[1].attributes == {"http.route": "here is [REDACTED:field]"}
+
+
+def test_a_designated_number_is_not_taken_for_the_flag_that_it_equals():
+    clean = Filter(Policy(content="redacted", fields=["children"]))
+    spans = [Span("1" * 32, "2" * 16, "", "step", 1, 2, {"children": value}) for value in (True, 1)]
+    assert [span.attributes["children"] for span in clean.records(spans)] == [True, "[REDACTED:field]"]
 
 
 def test_values_that_overlap_both_go():
