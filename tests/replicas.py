@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evaltrace._pipeline import Router, _router
+from evaltrace._pipeline import Router, _gathering, _waiting
 from evaltrace._verify._receiver import Receiver
 from evaltrace.contract import load
 from evaltrace.exporters import resolve
@@ -60,7 +60,7 @@ class Replicas:
 def replicas(store, contract="contract.yaml"):
     with Receiver() as receiver, pytest.MonkeyPatch.context() as patch:
         fleet = Replicas(contract, store, receiver)
-        for module in _intake, _router:
+        for module in _intake, _gathering, _waiting:
             patch.setattr(module, "time", SimpleNamespace(monotonic=lambda: fleet.now, time_ns=time.time_ns))
         try:
             yield fleet

@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from evaltrace._pipeline._engine import Engine, Sight
     from evaltrace._pipeline._features import strictest
     from evaltrace._pipeline._judging import attach
-    from evaltrace._pipeline._router import Job, Release, Router
+    from evaltrace._pipeline._router import Router
     from evaltrace._pipeline._stages import Evaluation, Pipeline
+    from evaltrace._pipeline._waiting import Job, Release
 else:
     __getattr__ = lazy_names(
         __name__,
@@ -17,7 +18,8 @@ else:
             "_engine": "Engine Sight",
             "_features": "strictest",
             "_judging": "attach",
-            "_router": "Job Release Router",
+            "_router": "Router",
             "_stages": "Evaluation Pipeline",
+            "_waiting": "Job Release",
         },
     )
