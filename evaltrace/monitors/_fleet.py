@@ -30,7 +30,7 @@ class Fleet:
     def observe(self, graded: Graded) -> None:
         for name in self._hard:
             if name in graded.rules and graded.rules[name].verdict == "fail":
-                self._unsent[json.dumps([self._labels.variant(graded.run.variant), self._labels.text(name)])] += 1
+                self._unsent[json.dumps([self._labels.variant(graded.run.variant), name])] += 1
 
     def send(self, turns: Turns, out: Increments, *, last: bool = False) -> bool:
         """True unless the last feedback is known not to be its run's first."""
@@ -41,8 +41,7 @@ class Fleet:
                 self._add()
             first = turns.save(self._store, added, patient=not last)
             turns.clear()
-            out.add_all(added.counts)
-            out.exemplars |= added.exemplars
+            out.absorb(added)
         return first
 
     def _add(self) -> None:
@@ -75,6 +74,6 @@ class Fleet:
         # Left out while it is unknown, since a total that fell to 0 and came back would look like new failures.
         if self._totals is not None:
             variants = dict.fromkeys(self._labels.variants.values())
-            totals = {(variant, self._labels.text(rule)): 0 for variant in variants for rule in self._hard}
+            totals = {(variant, rule): 0 for variant in variants for rule in self._hard}
             totals |= {tuple(json.loads(field)): total for field, total in self._totals.items()}
             yield from ((("store_hard_failures", *labels), total) for labels, total in totals.items())

@@ -78,7 +78,7 @@ class Pending:
         run = graded.run
         for name, found in graded.rules.items():
             if found.verdict == "fail":
-                key = ("rule_verdicts", self._labels.variant(run.variant), self._labels.text(name), "fail")
+                key = ("rule_verdicts", self._labels.variant(run.variant), self._labels.rule(name), "fail")
                 self.increments.add(key, trace_id=run.trace_id if exported else None)
 
     def _raised(self, variant: str, signals: Mapping[str, float]) -> set[str]:
@@ -109,8 +109,7 @@ class Pending:
         with store.transaction():
             first = self.turns.save(store, added)
         self.turns.clear()
-        self.increments.add_all(added.counts)
-        self.increments.exemplars |= added.exemplars
+        self.increments.absorb(added)
         return first
 
     def publish(self, store: Store, member_id: str, member: Member | None, then: Callable[[State], None]) -> State:

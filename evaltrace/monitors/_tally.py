@@ -44,6 +44,10 @@ class Increments:
         for key, count in counts.items():
             self.counts[key] += count
 
+    def absorb(self, other: "Increments") -> None:
+        self.add_all(other.counts)
+        self.exemplars |= other.exemplars
+
 
 class Outcome(NamedTuple):
     verdict: str

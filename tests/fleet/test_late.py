@@ -86,6 +86,21 @@ def test_a_turn_is_not_charged_for_a_later_one_that_is_slow_to_be_graded(fleet, 
     assert failed(fleet, "final", *turns) == [1]
 
 
+def test_a_late_step_fails_in_the_series_that_its_alert_watches(valkey):
+    rule = "never_refund_" + "x" * 150
+    Path("contract.yaml").write_text(
+        json.dumps({"feature": "shop", "rubric": {rule: {"never": "refund", "hard": True}}})
+    )
+    step, root = turn(1, "refund")
+    with replicas(valkey.url) as fleet:
+        fleet.post(0, [root])
+        fleet.run()
+        fleet.post(1, [step])
+        fleet.go_idle()
+        assert fleet.count("rule_verdicts_total", rule=rule, verdict="fail") == fleet.count("runs_total") == 1
+        assert fleet.count("store_hard_failures_total", rule=rule) == len(fleet.hosts)
+
+
 def test_a_server_that_is_stopped_for_a_while_hides_no_breach(valkey):
     early = [turn(number, "handoff", chat) for chat in "ab" for number in (1, 2)]
     with Receiver() as receiver:

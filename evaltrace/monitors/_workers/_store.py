@@ -93,7 +93,7 @@ class Store:
 
     def execute(self, statement: str, *parameters: object) -> sqlite3.Cursor:
         """A list is passed as JSON."""
-        values = [msgspec.json.encode(p).decode() if isinstance(p, list) else p for p in parameters]
+        values = [_text(p) if isinstance(p, list) else p for p in parameters]
         return self._connect().execute(statement, values)
 
     def insert(self, into: str, rows: Sequence[tuple[object, ...]], on_conflict: str = "") -> None:
