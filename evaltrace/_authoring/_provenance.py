@@ -14,6 +14,8 @@ _IDENTIFIES = re.compile(r"(?:^|[._])(?:ids?|number|code|key|email|url|path|acco
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 _Argument = tuple[str, str]  # A tool, and a path in its arguments.
+_Texts = list[tuple[str, str]]  # With the tool that gave each, or USER.
+_Values = list[tuple[tuple[str, str], dict[str, Any]]]  # By tool and part.
 
 
 def _paths(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -24,6 +26,13 @@ def _paths(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from _paths(item, f"{path}.{key}".lstrip(".")) if _WORD.fullmatch(key) else ()
     elif _IDENTIFIES.search(path) and value is not None:
         yield path, value
+
+
+def _read_before(run: Run, step: Step, earlier: list[Step]) -> tuple[_Texts, _Values]:
+    texts = [(one.name, result_text(one.result)) for one in earlier if one.result]
+    texts += [(USER, m.text) for m in run.messages if m.role == USER and m.text and m.time_ns <= step.start_ns]
+    parts = ((one.name, *pair) for one in earlier if one.name != step.name for pair in values_of(one).items())
+    return texts, [((name, part), given) for name, part, given in parts if isinstance(given, dict)]
 
 
 class Provenance:
@@ -39,29 +48,18 @@ class Provenance:
             earlier = (
                 [one for one in calls if one.status == "ok" and one.precedes(step)] if len(calls) <= _MAX_STEPS else []
             )
-            for path, value in _paths(values_of(step).get("args")):
-                if (step.name, path) in self.origins or len(self.origins) < _MAX_PATHS:
-                    seen.add((step.name, path))
-                    self._note(run, step, earlier, path, value)
+            paths = list(_paths(values_of(step).get("args")))
+            texts, values = _read_before(run, step, earlier) if paths else ([], [])
+            for path, value in paths:
+                if (argument := (step.name, path)) in self.origins or len(self.origins) < _MAX_PATHS:
+                    seen.add(argument)
+                    self._note_origin(argument, value, texts)
+                    had = {where for where, given in values if given.get(path) == value}
+                    self.needs[argument] = self.needs.get(argument, had) & had
         self.runs.update(seen)
 
-    def _note(self, run: Run, step: Step, earlier: list[Step], path: str, value: Any) -> None:
-        argument = step.name, path
-        texts = [(one.name, result_text(one.result)) for one in earlier if one.result]
-        texts += [
-            (USER, one.text) for one in run.messages if one.role == USER and one.text and one.time_ns <= step.start_ns
-        ]
+    def _note_origin(self, argument: _Argument, value: Any, texts: _Texts) -> None:
         for text in leaves(value):
-            found, known = (
-                [name for name, read in texts if occurs(text, read)],
-                self.origins.setdefault(argument, set()),
-            )
-            if known is not None and known.isdisjoint(found):
+            found = [name for name, read in texts if occurs(text, read)]
+            if (known := self.origins.setdefault(argument, set())) is not None and known.isdisjoint(found):
                 self.origins[argument] = known | set(found[:1]) if found else None
-        had = {
-            (one.name, part)
-            for one in earlier
-            for part, given in values_of(one).items()
-            if one.name != step.name and isinstance(given, dict) and given.get(path) == value
-        }
-        self.needs[argument] = self.needs.get(argument, had) & had

@@ -5,8 +5,8 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 
 from evaltrace._errors import Denied
-from evaltrace.adapters._guarded import announce, guarded, refusal
-from evaltrace.sdk import GuardedCall
+from evaltrace.adapters._guarded import announce, refusal
+from evaltrace.sdk import GuardedCall, guard
 
 try:
     from langchain.agents.middleware import AgentMiddleware
@@ -33,9 +33,8 @@ class LangChainGuard(AgentMiddleware):
 
     def _guarded(self, request: Any) -> GuardedCall:
         call, config = request.tool_call, getattr(request.runtime, "config", None) or {}
-        return guarded(
-            call["name"], call["args"], call["id"], self._agent or config.get("metadata", {}).get("lc_agent_name")
-        )
+        agent = self._agent or config.get("metadata", {}).get("lc_agent_name")
+        return guard(call["name"], call["args"], call_id=call["id"], agent=agent)
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
         try:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from mcp import types
 
 from evaltrace._errors import Denied
-from evaltrace.adapters._guarded import announce, guarded, refusal
+from evaltrace.adapters._guarded import announce, refusal
+from evaltrace.sdk import guard
 
 _Session = TypeVar("_Session")
 
@@ -25,7 +26,7 @@ def guard_mcp(session: _Session, *, agent: str | None = None) -> _Session:
     @functools.wraps(call_tool)
     async def guarded_call(name: str, arguments: dict[str, Any] | None = None, *more: Any, **options: Any) -> Any:
         try:
-            with guarded(name, arguments or {}, agent=agent) as call:
+            with guard(name, arguments or {}, agent=agent) as call:
                 result = await call_tool(name, arguments, *more, **options)
                 _record(call, result)
                 return result

@@ -7,7 +7,8 @@ from agents import Agent, FunctionTool
 
 from evaltrace._content import parse
 from evaltrace._errors import Denied
-from evaltrace.adapters._guarded import announce, guarded, refusal
+from evaltrace.adapters._guarded import announce, refusal
+from evaltrace.sdk import guard
 
 _Agent = TypeVar("_Agent", bound=Agent[Any])
 _FAILED = "An error occurred while running the tool"  # The SDK turns an exception into this result.
@@ -20,7 +21,7 @@ def _guard_tool(tool: FunctionTool, agent: str) -> FunctionTool:
         if not isinstance(given := parse(arguments or "{}"), dict):
             return f"Error: {tool.name} was not run: its arguments are not a JSON object"
         try:
-            with guarded(tool.name, given, context.tool_call_id, agent) as running:
+            with guard(tool.name, given, call_id=context.tool_call_id, agent=agent) as running:
                 result = await invoke(context, arguments)
                 running.result(result, failed=isinstance(result, str) and result.startswith(_FAILED))
                 return result

@@ -5,7 +5,8 @@ from typing import Any
 from pydantic_ai.capabilities import AbstractCapability
 
 from evaltrace._errors import Denied
-from evaltrace.adapters._guarded import announce, guarded, refusal
+from evaltrace.adapters._guarded import announce, refusal
+from evaltrace.sdk import guard
 
 
 class PydanticAiGuard(AbstractCapability[Any]):
@@ -16,7 +17,8 @@ class PydanticAiGuard(AbstractCapability[Any]):
 
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
         try:
-            with guarded(call.tool_name, args, call.tool_call_id, getattr(ctx.agent, "name", None)) as running:
+            agent = getattr(ctx.agent, "name", None)
+            with guard(call.tool_name, args, call_id=call.tool_call_id, agent=agent) as running:
                 running.result(result := await handler(args))
                 return result
         except Denied as denial:

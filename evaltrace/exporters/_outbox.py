@@ -42,9 +42,8 @@ class Outbox:
         self._routes: dict[tuple[Signal, Codec, bool], list[ExportQueue]] = {}
         for queue in self._queues:
             for signal in queue.destination.signals:
-                self._routes.setdefault((signal, queue.destination.codec, bool(queue.destination.content)), []).append(
-                    queue
-                )
+                route = signal, queue.destination.codec, bool(queue.destination.content)
+                self._routes.setdefault(route, []).append(queue)
 
     def submit(self, records: Sequence[Record]) -> None:
         """Encodes once per format, on the calling thread. Waits for no socket or disk, and never raises."""

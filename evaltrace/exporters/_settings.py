@@ -31,9 +31,7 @@ class Otlp:
     certificate: StrPath | None = None
     client_certificate: StrPath | None = None
     client_key: StrPath | None = None
-    content: Literal["none"] | None = (
-        None  # "none": it gets no prompts, arguments or results, whatever the contract says.
-    )
+    content: Literal["none"] | None = None  # "none": no prompts, arguments or results, whatever the contract says.
 
     def __post_init__(self) -> None:
         valid_content(self.content)

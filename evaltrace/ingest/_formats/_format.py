@@ -10,6 +10,8 @@ from evaltrace._content import parse
 from evaltrace._errors import InputError
 from evaltrace._records import Record
 
+SPAN_KINDS = {"INTERNAL": 1, "SERVER": 2, "CLIENT": 3, "PRODUCER": 4, "CONSUMER": 5}
+
 Piece = tuple[list[Record], bool]
 """Records, and whether they are surely a whole trace."""
 

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
-from evaltrace._records import STATUS_ERROR, STATUS_OK, Attributes, Event, Link, Record, Span
-from evaltrace.ingest._formats._format import Format
+from evaltrace._records import Attributes, Event, Link, Record, Span
+from evaltrace.ingest._formats._format import SPAN_KINDS, Format
 from evaltrace.ingest._formats._ids import SPAN, TRACE, optional_id, required_id
 from evaltrace.ingest._formats._json import without_nulls, wrong_shape
-from evaltrace.ingest._formats._origins import shared_resource, shared_scope
+from evaltrace.ingest._formats._origins import shared_resource
+from evaltrace.ingest._formats._tags import take, take_scope, take_status
 
-_KINDS = {"server": 2, "client": 3, "producer": 4, "consumer": 5}
 _Microseconds = Annotated[int, Meta(ge=0, lt=1 << 53)]
 
 
@@ -67,14 +67,9 @@ def _event(log: _Log) -> Event:
 def _span(span: _Span, process: _Process) -> Span:
     tags, trace_id = _attributes(span.tags), required_id(span.trace_id, TRACE)
 
-    def take(*keys: str) -> str:
-        return next((str(value) for value in [tags.pop(key, "") for key in keys] if value), "")
-
     ordered = sorted(span.references, key=lambda reference: reference.kind != "CHILD_OF")
     links = [Link(optional_id(one.trace_id, TRACE), optional_id(one.span_id, SPAN)) for one in ordered]
     parent = next((link for link in links if link.trace_id == trace_id), None)
-    code, failed = take("otel.status_code").upper(), take("error").lower() == "true"
-    scope = take("otel.scope.name", "otel.library.name"), take("otel.scope.version", "otel.library.version")
     return Span(
         trace_id=trace_id,
         span_id=required_id(span.span_id, SPAN),
@@ -82,15 +77,15 @@ def _span(span: _Span, process: _Process) -> Span:
         name=span.operation_name,
         start_ns=span.start_time * 1000,
         end_ns=(span.start_time + span.duration) * 1000,
-        status=STATUS_ERROR if failed or code == "ERROR" else STATUS_OK if code == "OK" else 0,
-        status_message=take("otel.status_description"),
-        kind=_KINDS.get(take("span.kind"), 1),
-        trace_state=take("w3c.tracestate"),
+        status=take_status(tags, failed=take(tags, "error").lower() == "true"),
+        status_message=take(tags, "otel.status_description"),
+        kind=SPAN_KINDS.get(take(tags, "span.kind").upper(), 1),
+        trace_state=take(tags, "w3c.tracestate"),
         attributes=tags,
         events=tuple(map(_event, span.logs)),
         links=tuple(link for link in links if link is not parent),
         resource=shared_resource({"service.name": process.service_name} | _attributes(process.tags)),
-        scope=shared_scope(*scope, {}),
+        scope=take_scope(tags),
     )
 
 

@@ -9,13 +9,12 @@ import msgspec
 from evaltrace._errors import InputError
 from evaltrace._records import Attributes, Event, Link, Log, Record, Resource, Scope, Span
 from evaltrace.ingest._formats import _otlp_json as wire
-from evaltrace.ingest._formats._format import Format
+from evaltrace.ingest._formats._format import SPAN_KINDS, Format
 from evaltrace.ingest._formats._ids import SPAN, TRACE, optional_id, required_id
 from evaltrace.ingest._formats._json import MAX_DEPTH, documents, too_deep, without_nulls, wrong_shape
 from evaltrace.ingest._formats._origins import shared_resource, shared_scope
 
 _KEYS = ("resourceSpans", "batches", "resourceLogs", "resourceMetrics")
-_KINDS = {"INTERNAL": 1, "SERVER": 2, "CLIENT": 3, "PRODUCER": 4, "CONSUMER": 5}
 _STATUSES = {"OK": 1, "ERROR": 2}
 _SEVERITIES = {
     f"{name}{step + 1 if step else ''}": 4 * level + step + 1
@@ -103,7 +102,7 @@ def _spans(spans: tuple[wire.Span, ...], resource: Resource, scope: Scope) -> li
                 status.message,
                 tuple(map(_event, span.events)) if span.events else (),
                 tuple(map(_link, span.links)) if span.links else (),
-                1 if kind == 1 else _enum(kind, _KINDS),
+                1 if kind == 1 else _enum(kind, SPAN_KINDS),
                 span.flags,
                 span.trace_state,
                 span.dropped_attributes_count,

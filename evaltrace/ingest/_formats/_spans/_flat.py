@@ -7,13 +7,13 @@ from typing import Any
 from evaltrace._content import dig, number, optional_text, value_of
 from evaltrace._dialects import PAYLOAD_KEYS, first, seems_a_call
 from evaltrace._records import STATUS_ERROR, STATUS_OK, Attributes, Event, Span
-from evaltrace.ingest._formats._format import Format, listed, mapping
+from evaltrace.ingest._formats._format import SPAN_KINDS, Format, listed, mapping
 from evaltrace.ingest._formats._ids import SPAN, TRACE
 from evaltrace.ingest._formats._origins import shared_resource, shared_scope
 from evaltrace.ingest._formats._spans._fields import by_plain_key, nanoseconds, needed_id, some_id, with_numbers
 
 _KIND = "openinference.span.kind"
-_KINDS = {"SERVER": 2, "CLIENT": 3, "PRODUCER": 4, "CONSUMER": 5, "INTERNAL": 1, "UNSPECIFIED": 1, "UNKNOWN": 1}
+_KINDS = SPAN_KINDS | {"UNSPECIFIED": 1, "UNKNOWN": 1}
 _STARTS = ("starttimeunixnano", "starttimens", "starttime", "starttimestamp", "startedat", "start", "timestamp")
 _ENDS = ("endtimeunixnano", "endtimens", "endtime", "endtimestamp", "endedat", "end")
 _DURATIONS = {"durationns": 1, "durationnano": 1, "durationms": 10**6, "latencyms": 10**6}

@@ -3,13 +3,13 @@
 from typing import Any
 
 from evaltrace._content import dig, text_of
-from evaltrace._records import STATUS_ERROR, STATUS_OK, Event, Span
-from evaltrace.ingest._formats._format import Format, listed, mapping
+from evaltrace._records import STATUS_ERROR, Event, Span
+from evaltrace.ingest._formats._format import SPAN_KINDS, Format, listed, mapping
 from evaltrace.ingest._formats._ids import SPAN, TRACE
-from evaltrace.ingest._formats._origins import shared_resource, shared_scope
+from evaltrace.ingest._formats._origins import shared_resource
 from evaltrace.ingest._formats._spans._fields import nanoseconds, needed_id, some_id, with_numbers
+from evaltrace.ingest._formats._tags import take, take_scope, take_status
 
-_KINDS = {"SERVER": 2, "CLIENT": 3, "PRODUCER": 4, "CONSUMER": 5}
 _MARKS = ("localEndpoint", "tags", "duration", "binaryAnnotations", "annotations", "parentId")
 
 
@@ -32,12 +32,8 @@ def _span(row: dict[str, Any]) -> Span:
     older = {str(dig(one, "key")): dig(one, "value") for one in listed(row.get("binaryAnnotations"))}
     tags = with_numbers(older | mapping(row.get("tags")))
 
-    def take(*keys: str) -> str:
-        return next((str(value) for value in [tags.pop(key, "") for key in keys] if value), "")
-
     failed = str(tags.get("error", "false")).lower() != "false"  # Its value is the message, and may be empty.
-    code, message = take("otel.status_code").upper(), take("otel.status_description", "error")
-    scope = take("otel.scope.name", "otel.library.name"), take("otel.scope.version", "otel.library.version")
+    status, message = take_status(tags, failed=failed), take(tags, "otel.status_description", "error")
     span_id, parent_id = needed_id(row["id"], SPAN), some_id(row.get("parentId"), SPAN)
     if row.get("shared"):  # The server's half of a call has the id of the client's.
         span_id, parent_id = some_id(f"shared {span_id}", SPAN), span_id
@@ -50,12 +46,12 @@ def _span(row: dict[str, Any]) -> Span:
         start,
         0 if row.get("duration") is None else start + nanoseconds(row["duration"], 1000),
         tags,
-        STATUS_ERROR if failed or code == "ERROR" else STATUS_OK if code == "OK" else 0,
-        message if failed or code == "ERROR" else "",
+        status,
+        message if status == STATUS_ERROR else "",
         tuple(map(_event, listed(row.get("annotations")))),
-        kind=_KINDS.get(str(row.get("kind")), 1),
+        kind=SPAN_KINDS.get(str(row.get("kind")), 1),
         resource=shared_resource({"service.name": service} if service else {}),
-        scope=shared_scope(*scope, {}),
+        scope=take_scope(tags),
     )
 
 
