@@ -19,6 +19,12 @@ _LOST = Verdict("needs_review", "the store has lost data, so the earlier turns a
 _Turn = tuple[float, Run]  # With when it was written.
 
 
+class _Start(msgspec.Struct):
+    """Of a turn, which is slow to decode whole."""
+
+    start_ns: int
+
+
 class LiveSessions:
     """No clock says which of two turns saw the other: a host may stall, or be flushed, at any point."""
 
@@ -50,7 +56,8 @@ class LiveSessions:
             return False
         if len(facts) < (run.turn or 0):
             return True
-        if facts.keys() <= self._ungraded:
+        starts = msgspec.convert(facts, dict[str, tuple[float, _Start]], from_attributes=True)
+        if all(turn.start_ns <= run.start_ns or one in self._ungraded for one, (_, turn) in starts.items()):
             return False
         others = _others(facts, run)
         missed = self._missed(grader, reading, run, others)

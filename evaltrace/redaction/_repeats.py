@@ -25,11 +25,12 @@ class RepeatingPass(ValuePass):
     def _repeated(self, text: str, values: object, *, is_history: bool) -> str:
         """For text that many spans hold. No secret runs from one message of a history into the next."""
         before, messages, after = (is_history and _dialects.history_in(text)) or ("", [], "")
-        if messages and not (before and self._designates_list(before + _STAND_IN + after, values)):
-            around = self._each([before + _STAND_IN + after], values)[0] if before else _STAND_IN
+        outline = before + _STAND_IN + after
+        if messages and not (before and self._designates_list(outline, values)):
+            around = self._each([outline], values)[0] if before else _STAND_IN
             if around.count(_STAND_IN) == 1:
                 clean = self._each(messages, values)
-                if clean is messages and around == before + _STAND_IN + after:
+                if clean is messages and around == outline:
                     return text
                 return around.replace(_STAND_IN, to_text(b"[%b]" % b",".join(clean)))
         return self._each([text], values)[0]
