@@ -13,6 +13,7 @@ Kind = Literal[
     "turns",  # A conversation's runs, for its session rules.
     "failures",  # The session rules that each of those runs has failed.
     "calls",  # The calls that it has begun, for rules that are enforced.
+    "said",  # Its runs' content, for the online judge.
     "approvals",
     "values",  # The values of its designated fields.
     "conversations",  # Its outcome so far, until it has been idle long enough to be counted.

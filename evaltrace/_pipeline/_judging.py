@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from evaltrace import _diagnostics, _names
+from evaltrace._conversations import StoreAway
 from evaltrace._errors import ContractError
 from evaltrace._evidence import View, sampled, view
 from evaltrace._judge import URL_VARIABLE, Judgment, Panel, as_attributes, has_endpoint
+from evaltrace._pipeline import _values
+from evaltrace._pipeline._earlier_turns import EarlierTurns
 from evaltrace._records import Log, Scope, Span
 from evaltrace.contract import Contract
 from evaltrace.redaction import Memory
@@ -34,7 +37,7 @@ class Judging:
 
     def __init__(self, engine: "Engine", contract: Contract, panel: Panel | None) -> None:
         self._engine, self._contract, self._panel = engine, contract, panel
-        self._closed = False
+        self._earlier, self._closed = EarlierTurns(engine.store, contract), False
         self._reset()
         self._unsubscribe = engine.subscribe(self._offer, with_spans=True) if panel else None
 
@@ -52,13 +55,22 @@ class Judging:
 
     def _offer(self, graded: Graded, spans: Sequence[Span]) -> None:
         run, judge = graded.run, self._contract.judge
+        if run.session:
+            self._earlier.keep(run)
         # A run that crashed or paused has no answer to score.
         if not (judge and run.status == "ok" and sampled(run, judge.sample)):
             return
         # Redacted before it waits, so that the queue holds no secret and the workers cannot reach one.
-        memory = Memory()
-        self._engine.filter.records(spans, memory)
-        seen = view(run, self._engine.filter, memory)
+        engine, memory = self._engine, Memory()
+        try:
+            earlier = self._earlier.before(run) if run.session else []
+        except StoreAway:
+            engine.monitor.dropped("judge_busy", 1)
+            return
+        if run.session and self._contract.redaction.fields:
+            _values.recall(engine.store, run.session, memory)
+        engine.filter.records(spans, memory)
+        seen = view(run, engine.filter, memory, earlier=earlier)
         run, size = replace(run, input=None, output=None, steps=(), messages=()), len(repr(seen))
         with self._here():
             if self._closed or len(self._waiting) >= MAX_WAITING or self._characters + size > MAX_WAITING_CHARACTERS:

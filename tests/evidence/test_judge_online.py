@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from evidence_support import CONTRACT, as_json, endpoint, judged_by, spans, verdict, write_contract
+from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client import CollectorRegistry
 from serving import serving
@@ -161,3 +162,21 @@ def test_serve_judges_what_it_receives(server):
         eventually(lambda: gateway.count("judgments_total", verdict="pass"), 60)
     (request,) = server.requests
     assert b"Write to [REDACTED:email]." in request["raw"]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_turn_is_judged_after_the_earlier_ones_and_without_their_designated_values(server, is_shared, request):
+    store = request.getfixturevalue("valkey").url if is_shared else None
+    configure(server.url, contract={"redaction": {"fields": ["address"]}}, store=store)
+    with evaltrace.capture(session="visit", input="Where do I live?"):
+        evaltrace.tool(lambda: {"branch": "Northgate"}, name="find_reader")()
+        trace.get_current_span().set_attribute("address", "4 Weir Lane")
+        evaltrace.output("In the north.")
+    for session in ("visit", "another"):
+        with evaltrace.capture(session=session, input=f"Is {'4 Weir Lane' if session == 'visit' else 'it'} near?"):
+            evaltrace.output("At ten.")
+        assert evaltrace.flush(60)
+    (later,), (other,) = ([str(one) for one in server.requests if word in str(one)] for word in ("] near", "it near"))
+    assert all(said in later for said in ("Where do I live?", "Northgate", "In the north."))
+    assert "Weir" not in later
+    assert "Northgate" not in other
