@@ -4,7 +4,7 @@ from typing import Any
 
 from evaltrace import _names as names
 from evaltrace._content import MALFORMED, dig, optional_text, parse, text_of, value_of
-from evaltrace._dialects._chat import reports_failure, words
+from evaltrace._dialects._chat import is_failure, words
 from evaltrace._dialects._dialect import Arguments, Keys, Result
 from evaltrace._dialects._histories import messages_in
 from evaltrace._dialects._tables import dialects_of, merged
@@ -45,7 +45,7 @@ def arguments(span: Span) -> Arguments:
 
 def result(span: Span) -> Result:
     found = _result(span)
-    return Result(found.text, "error") if found.status == "ok" and reports_failure(found.text) else found
+    return Result(found.text, "error") if found.status == "ok" and is_failure(found.text) else found
 
 
 def _result(span: Span) -> Result:

@@ -1,6 +1,7 @@
 """What a run records, and how it is graded and counted in process."""
 
 import asyncio
+import contextlib
 import json
 import threading
 
@@ -295,3 +296,22 @@ def test_flush_is_false_when_the_backend_is_away(app):
     assert not evaltrace.flush(0.3)
     del app.receiver.answer
     assert len(app.spans()) == 2
+
+
+@pytest.mark.parametrize(
+    ("result", "has_failed"),
+    [
+        ("Error: no such user", True),
+        ({"error": "no such user"}, True),
+        ({"error": None, "user": 7}, False),
+        ("Error codes are listed in the manual", False),
+    ],
+)
+def test_a_tool_that_returns_its_error_has_failed(app, result, has_failed):
+    app.configure({"rubric": {"identify_first": {"before": {"first": "identify", "then": "refund"}, "enforce": True}}})
+    with evaltrace.capture():
+        evaltrace.tool(lambda: result, name="identify")()
+        with pytest.raises(evaltrace.Denied) if has_failed else contextlib.nullcontext():
+            evaltrace.tool(lambda: "sent", name="refund")()
+    (graded,) = app.runs()
+    assert [step.status for step in graded.run.steps] == (["error", "denied"] if has_failed else ["ok", "ok"])

@@ -4,8 +4,9 @@ import re
 
 from evaltrace._content import parse
 
+_LABELLED = re.compile(r"\s*(?:[Ee]rror|ERROR|[A-Z]\w{0,60}(?:Error|Exception)):")
 _ERROR = re.compile(
-    r"\s*(?:Error(?![a-z-])|(?:error|ERROR|[A-Z]\w{0,60}(?:Error|Exception)):|Traceback \(most recent"
+    r"\s*(?:Error(?![a-z-])|Traceback \(most recent"
     r"|Failed to invoke Tool `|An error occurred while running the tool)"  # Haystack's and OpenAI Agents' words.
 )
 _FAILED = ("error", "Error", "ERROR")
@@ -31,8 +32,14 @@ def reports_failure(result: str | None) -> bool:
     return flagged or (isinstance(kind, str) and kind.endswith(("error-text", "error-json", "tool_result_error")))
 
 
+def is_failure(result: str | None) -> bool:
+    """For a call whose span ended well. Many tools catch their own error, and return "Error: ..." or {"error": ...}."""
+    if not result or result[0] != "{":
+        return bool(result and _LABELLED.match(result))
+    has_error = '"error"' in result[:16] and isinstance(value := parse(result), dict) and bool(value.get("error"))
+    return has_error or reports_failure(result)
+
+
 def reads_as_failure(result: str | None) -> bool:
-    """For a message, which may have no status. Tools then report a failure as "Error: ..." or as {"error": ...}."""
-    if result and result.startswith("{") and '"error"' in result[:16]:
-        return isinstance(value := parse(result), dict) and bool(value.get("error"))
-    return bool(result and (_ERROR.match(result) or _PRINTED_FLAG.search(result[-80:]))) or reports_failure(result)
+    """For a message, which has no status at all, so that weaker signs count too."""
+    return bool(result and (_ERROR.match(result) or _PRINTED_FLAG.search(result[-80:]))) or is_failure(result)

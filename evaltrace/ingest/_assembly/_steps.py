@@ -38,7 +38,7 @@ def is_plain_call(span: Span) -> bool:
     return (
         type(name) is type(get(names.ARGUMENTS)) is type(get(names.RESULT)) is str
         and bool(name)
-        and not _dialects.reports_failure(get(names.RESULT))
+        and not _dialects.is_failure(get(names.RESULT))
     )
 
 
