@@ -226,7 +226,7 @@ def test_a_process_that_cannot_be_watched_is_no_pass():
      (b"Hello, Mia!", True), (b"to Miami", False), (b"\xff\x01mia\x02", False),
      (repr("12 Ümit Street".encode()).encode(), True), ("请给李明发货".encode("utf-16-be"), True),
      (base64.encodebytes(b"x" * 50 + "12 Ümit Street".encode()), True),
-     (base64.b64encode(gzip.compress(b"Dear Mark, Dear Mark")), True)],
+     (base64.b64encode(gzip.compress(b"Dear Mark, Dear Mark", mtime=0)), True)],
 )  # fmt: skip
 def test_values_are_found_in_other_spellings(data, found):
     values = KnownValues(dict.fromkeys(["12 Ümit Street", "Mark", "Mia", "1984-03-09", "李明"], "field"))
