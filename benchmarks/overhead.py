@@ -150,10 +150,10 @@ HISTORIES = ["GenAI, 13 KB", "GenAI, 100 KB", "OpenInference, 13 KB", "OpenInfer
 
 def stock(url: str) -> Contender:
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+    from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    provider = TracerProvider(span_limits=SpanLimits(max_span_attributes=20_000))
+    provider = TracerProvider()
     trace.set_tracer_provider(provider)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{url}/v1/traces"), max_queue_size=100_000))
     tracer = provider.get_tracer("bench")
@@ -228,7 +228,7 @@ def langfuse(url: str) -> Contender:
             return [mask(data=item) for item in data]
         return secret.sub("[masked]", data) if isinstance(data, str) else data
 
-    client = Langfuse(public_key="bench", secret_key="bench", base_url=url, mask=mask)
+    client = Langfuse(public_key="bench", secret_key="bench", base_url=url, mask=mask, should_export_span=bool)
 
     def wrapping(kind: Any) -> Wrap:
         return lambda function, name: observe(name=name, as_type=kind)(function)
@@ -282,7 +282,9 @@ def player(contender: Contender, loads: dict[str, list[list[Call]]]) -> Callable
         for state["turn"], is_full in zip(turns, fulls, strict=True):
             reply(message="hello")
             if is_full:
+                thread -= time.thread_time()  # The stock SDK flushes on its caller's thread.
                 flush()  # A real model takes seconds to answer, so spans do not pile up.
+                thread += time.thread_time()
         for state["run"] in loads.get(load, ()):
             answer(message="hello")
         thread = time.thread_time() - thread
@@ -293,6 +295,7 @@ def player(contender: Contender, loads: dict[str, list[list[Call]]]) -> Callable
 
 
 def serve_turns(name: str, url: str, loads: dict[str, list[list[Call]]], pipe: Connection) -> None:
+    os.environ["OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"] = "20000"  # A flattened history has far more than the usual 128.
     play = player(CONTENDERS[name](url), loads)
     while load := pipe.recv():
         pipe.send(play(load))
