@@ -81,12 +81,14 @@ class Scanner:
         )
 
     def _finder(self, detector: Detector) -> Finder:
-        compiled = functools.cache(lambda: compile_pattern(detector.pattern.encode(), latin1=True))
         name, check = detector.name, detector.check
 
+        @functools.cache
+        def compiled() -> tuple[Any, int]:
+            return (pattern := compile_pattern(detector.pattern.encode(), latin1=True)), pattern.groups
+
         def find(data: bytes) -> Iterable[Hit]:
-            pattern = compiled()
-            group = pattern.groups
+            pattern, group = compiled()
             matches = _near(detector.anchor, pattern, data) if detector.anchor else pattern.finditer(data)
             hits = [Hit(a, b, name) for match in matches for a, b in check(data, *match.span(group))]
             return self._unless_allowed(data, hits)
