@@ -9,12 +9,10 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
-import grpc
 from aiohttp import web
 
 from evaltrace import _diagnostics
 from evaltrace._errors import InputError
-from evaltrace._files import read_bytes
 from evaltrace._pipeline import Router
 from evaltrace.contract import Contract, load
 from evaltrace.server import _otlp_grpc, _otlp_http
@@ -60,8 +58,9 @@ def serve(contracts: Sequence[Contract], options: Options, say: Say) -> None:
     """Runs until SIGTERM or SIGINT. SIGHUP reloads the contracts."""
     router = _router(contracts, options)
     router.orphan_seconds = options.idle_seconds
-    # The server's own log of a malformed request quotes its bytes.
-    logging.getLogger("aiohttp.server").disabled = True
+    # The servers' own logs of a malformed request quote its bytes.
+    for name in ("aiohttp.server", "grpclib.server", "grpclib.protocol"):
+        logging.getLogger(name).disabled = True
     try:
         asyncio.run(_run(router, options, say))
     finally:
@@ -149,19 +148,14 @@ async def _listen_grpc(intake: Intake, options: Options, stack: contextlib.Async
         return ""
     port = GRPC_PORT if options.grpc_port is None else options.grpc_port
     try:
-        _bind(options.host, port, "--grpc-port").close()  # gRPC's own error does not give the cause.
+        listener = stack.enter_context(_bind(options.host, port, "--grpc-port"))
     except InputError as error:
         if options.grpc_port is not None:
             raise
         return f"OTLP/gRPC  off: {error.cause} Choose another with --grpc-port."
-    server, address = _otlp_grpc.server(intake), _address(options.host, port)
-    if options.tls_cert:
-        key, chain = (
-            read_bytes(file, max_bytes=1 << 20) for file in (options.tls_key or options.tls_cert, options.tls_cert)
-        )
-        port = server.add_secure_port(address, grpc.ssl_server_credentials([(key, chain)]))
-    else:
-        port = server.add_insecure_port(address)
-    await server.start()
-    stack.push_async_callback(server.stop, 0.5)
-    return f"OTLP/gRPC  {'https' if options.tls_cert else 'http'}://{_address(options.host, port)}"
+    if tls := tls_context(options.tls_cert, options.tls_key):
+        tls.set_alpn_protocols(["h2"])
+    server = _otlp_grpc.server(intake)
+    await server.start(sock=listener, ssl=tls, backlog=1024)
+    stack.callback(server.close)
+    return f"OTLP/gRPC  {'https' if tls else 'http'}://{_address(options.host, listener.getsockname()[1])}"

@@ -10,7 +10,7 @@ from evaltrace.exporters import Signal
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _WINDOWS = {"gzip": 31, "x-gzip": 31, "deflate": 15, "zlib": 15}
-_SNAPPY_FRAMES = b"\xff\x06\0\0sNaPpY"
+SNAPPY_FRAMES = b"\xff\x06\0\0sNaPpY"
 _MAX_MEMBERS = 1024
 
 
@@ -65,7 +65,7 @@ def _expand(body: bytes, encoding: str, max_bytes: int) -> bytes:
 
     codecs: Any = cramjam
     # The Collector has sent both of snappy's forms under one name.
-    is_block = encoding == "snappy" and not body.startswith(_SNAPPY_FRAMES)
+    is_block = encoding == "snappy" and not body.startswith(SNAPPY_FRAMES)
     codec = codecs.zstd if encoding == "zstd" else codecs.snappy
     with mmap.mmap(-1, max_bytes) as room:  # Only the pages that are written take memory.
         try:

@@ -1,10 +1,13 @@
 """What the Collector really sends, spans that come late, and a rule that is slow."""
 
 import json
+import socket
+import zlib
 from pathlib import Path
 
 import cramjam
 import pytest
+from h2.connection import H2Connection
 from serving import JSON, run, serving
 from support import eventually
 
@@ -30,6 +33,35 @@ def test_every_compression_and_text_that_is_not_utf8():
             body = write([*run("lookup", note="cafXX"), *run("lookup")]).replace(b"cafXX", b"caf\xe9\xff")
             assert server.post(body, kind).status_code == 200
         eventually(lambda: server.count("runs_total", verdict="pass") == 8)
+
+
+def over_grpc(server, encoding, message, *, missing=0):
+    """The call's status. No gRPC client for Python sends these encodings, so it is made of HTTP/2 frames."""
+    host, port = server.grpc_url.removeprefix("http://").split(":")
+    path = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+    headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": host, "te": "trailers"}
+    peer = H2Connection()
+    peer.initiate_connection()
+    peer.send_headers(1, [*headers.items(), ("content-type", "application/grpc"), ("grpc-encoding", encoding)])
+    peer.send_data(1, b"\1" + (len(message) + missing).to_bytes(4) + message, end_stream=True)
+    with socket.create_connection((host, int(port)), timeout=30) as line:
+        line.sendall(peer.data_to_send())
+        while data := line.recv(65536):
+            for event in peer.receive_data(data):
+                if status := dict(getattr(event, "headers", ())).get(b"grpc-status"):
+                    return int(status)
+    return None
+
+
+def test_the_collectors_compressions_over_grpc():
+    codecs = {"zstd": cramjam.zstd.compress, "snappy": cramjam.snappy.compress, "deflate": zlib.compress}
+    with serving("--no-forward", "--max-request-mb", "1") as server:
+        for name, compress in codecs.items():
+            message = bytes(compress(encode(run("lookup"))))
+            assert over_grpc(server, name, message) == 0
+            assert over_grpc(server, name, message[:-9]) == over_grpc(server, name, message, missing=9) == 3
+        assert over_grpc(server, "zstd", bytes(cramjam.zstd.compress(bytes(5 << 20)))) == 8
+        eventually(lambda: server.count("runs_total", verdict="pass") == 3)
 
 
 @pytest.mark.parametrize("late", ["step", "root"])
