@@ -15,7 +15,7 @@ def _as_matched(_data: bytes, start: int, end: int) -> Bounds:
 
 class Detector(NamedTuple):
     name: str
-    # Matches wherever `pattern` might. All the gates run as one automaton, which short gates keep small.
+    # Matches wherever `pattern` might. The gates share two automata, which short gates keep small.
     gate: str
     # If it has a group, the group is the secret and the rest is context.
     pattern: str
