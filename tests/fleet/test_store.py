@@ -91,7 +91,7 @@ def test_after_an_eviction_no_conversation_is_taken_for_a_new_one(valkey):
     with valkey.client() as client:
         client.config_set("maxmemory-policy", "volatile-ttl", "maxmemory", client.info()["used_memory"] + 500_000)
         while client.keys("*turns*"):
-            client.set(secrets.token_hex(8), "x" * 10_000, ex=1000)
+            client.set(secrets.token_hex(8), "x" * 10_000, ex=100_000)  # They outlast the turns, and not the meta key.
         assert client.keys("*meta")
     store.audit()
     assert store.apply([Change("turns", "old", {"2": 2})]) == [None]
