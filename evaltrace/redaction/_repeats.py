@@ -14,7 +14,8 @@ from evaltrace.redaction._seen import CLEAN, Outcome
 from evaltrace.redaction._values import ValuePass
 
 LEARNING = object()  # In place of the known values: the texts are read only for what they teach.
-_STAND_IN = '[{"messages":"here"}]'
+_STAND_IN_VALUE = "here"
+_STAND_IN = f'[{{"messages":"{_STAND_IN_VALUE}"}}]'
 _ALL_CLEAN = itertools.repeat(CLEAN)
 _S = TypeVar("_S", str, bytes)
 
@@ -38,7 +39,7 @@ class RepeatingPass(ValuePass):
     def _designates_list(self, outline: str, values: object) -> bool:
         """Then all that the messages hold is to be learnt, and the stand-in is not."""
         outcome = self.rules.seen.table(values).get(outline) or self._first_time(outline, values)
-        return any(value == b"here" for value, _ in outcome.learnt)
+        return any(value == _STAND_IN_VALUE.encode() for value, _ in outcome.learnt)
 
     def _each(self, texts: list[_S], values: object) -> list[_S]:
         """Filters the texts that are new, and repeats for the others what it did before."""

@@ -21,6 +21,7 @@ _CALL_BLOCKS = (
 _RESULT_ENDINGS = ("tool_result", "tool-result", "tool_call_response", "tool-error", "function_result")
 _NO_CALLS = ("mcp_tool_listing", "mcp_list_tools", "tool_reference")
 _KNOWN_BLOCKS = frozenset(("text", *_CALL_BLOCKS, *HOSTED, *_NO_CALLS))
+_PART_LISTS = ("parts", "contents", "items", "blocks")
 _KEYED_CALLS = ("toolUse", "functionCall", "function_call")
 _KEYED_RESULTS = ("toolResult", "functionResponse", "function_response")
 _KEYED = frozenset(_KEYED_CALLS + _KEYED_RESULTS)
@@ -74,7 +75,7 @@ def _keyed(block: dict[str, Any]) -> dict[str, Any]:
 
 def _blocks(message: dict[str, Any]) -> list[dict[str, Any]]:
     if not isinstance(content := message.get("content"), list | dict):  # Words may stand beside the list of parts.
-        content = first(message, "parts", "contents", "items", "blocks")
+        content = first(message, *_PART_LISTS)
     return [_keyed(one) for one in (content if isinstance(content, list) else [content]) if isinstance(one, dict)]
 
 
@@ -84,7 +85,7 @@ def _is_result(block: dict[str, Any]) -> bool:
 
 
 def _unread(message: dict[str, Any], blocks: list[dict[str, Any]]) -> str | None:
-    for key in filter(message.get, _UNREAD_KEYS):
+    if key := next(filter(message.get, _UNREAD_KEYS), None):
         return key
     for block in blocks:
         is_unknown = isinstance(kind := block.get("type"), str) and kind not in _KNOWN_BLOCKS and not _is_result(block)
@@ -174,7 +175,7 @@ def _read_message(message: dict[str, Any], speaker: Speaker) -> Entry:
         parts = message.get("tool_messages")
         results = [part for part in parts if isinstance(part, dict)] if isinstance(parts, list) else [message]
     elif speaker != "tool":
-        entry.text = words(first(message, "content", "parts", "contents", "items", "blocks"))
+        entry.text = words(first(message, "content", *_PART_LISTS))
         if speaker != "user" and (_calls(message) or any(block.get("type") in _CALL_BLOCKS for block in blocks)):
             entry.speaker = "assistant"
         if entry.speaker == "assistant":
