@@ -1,5 +1,6 @@
 """Real Prometheus and Alertmanager on loopback, and a webhook that keeps what it is sent."""
 
+import contextlib
 import json
 import subprocess
 import threading
@@ -8,7 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import requests
+from ruamel.yaml import YAML
 from support import eventually, free_port, program
+
+from evaltrace.monitors._generate import _files
+from evaltrace.monitors._generate._servers import Addresses
 
 
 class _Service:
@@ -118,3 +123,21 @@ class Webhook:
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
+
+
+@contextlib.contextmanager
+def alerting(contract, folder, port, trace_url):
+    """Prometheus watching `port` with the generated files, and the webhook that their alerts reach within seconds."""
+    with Webhook() as webhook:
+        addresses = Addresses(
+            targets=(f"127.0.0.1:{port}",), alertmanager="127.0.0.1:9093", prometheus_url="http://127.0.0.1:9090",
+            trace_url=trace_url, webhook_url=webhook.url,
+        )  # fmt: skip
+        _files.write(_files.generate(contract, addresses, {}).files, folder)
+        routing = YAML(typ="safe").load(folder / "alertmanager.yaml")
+        for route in (routing["route"], *routing["route"]["routes"]):
+            route.update(group_wait="0s", group_interval="1s")
+        with Alertmanager(folder, routing) as alertmanager:
+            options = {"scrape_seconds": 1, "rule_files": [folder / "rules.yaml"], "alertmanager": alertmanager}
+            with Prometheus(folder, addresses.targets, **options) as prometheus:
+                yield prometheus, webhook

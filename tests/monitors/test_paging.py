@@ -15,8 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from prometheus_support import Alertmanager, Prometheus, Webhook
-from ruamel.yaml import YAML
+from prometheus_support import alerting
 from support import eventually, free_port
 
 import evaltrace
@@ -24,8 +23,6 @@ from evaltrace._demo import _shopflow
 from evaltrace._demo._traffic import converse
 from evaltrace.contract import load
 from evaltrace.contract._monitoring import Monitoring
-from evaltrace.monitors._generate import _files
-from evaltrace.monitors._generate._servers import Addresses
 
 SETTINGS = {"alerts": {"short_window": "4s", "long_window": "6s", "min_runs": 30}, "drift": {"window_runs": 60}}
 # The same customers come round again, so a slow machine that plays for longer meets no unlucky streak.
@@ -108,18 +105,7 @@ def test_healthy_traffic_fires_nothing_and_each_incident_reaches_the_webhook(tmp
     contract = load(_shopflow.load().contract).model_copy(update={"monitoring": Monitoring.model_validate(SETTINGS)})
     port, incidents = free_port(), set()
     with contextlib.ExitStack() as stack:
-        webhook = stack.enter_context(Webhook())
-        addresses = Addresses(
-            targets=(f"127.0.0.1:{port}",), alertmanager="127.0.0.1:9093", prometheus_url="http://127.0.0.1:9090",
-            trace_url="http://localhost/", webhook_url=webhook.url,
-        )  # fmt: skip
-        _files.write(_files.generate(contract, addresses, {}).files, tmp_path)
-        routing = YAML(typ="safe").load(Path("alertmanager.yaml"))
-        for route in (routing["route"], *routing["route"]["routes"]):
-            route.update(group_wait="0s", group_interval="1s")
-        alertmanager = stack.enter_context(Alertmanager(tmp_path, routing))
-        options = {"scrape_seconds": 1, "rule_files": ["rules.yaml"], "alertmanager": alertmanager}
-        prometheus = stack.enter_context(Prometheus(tmp_path, addresses.targets, **options))
+        prometheus, webhook = stack.enter_context(alerting(contract, tmp_path, port, "http://localhost/"))
         evaltrace.configure(contract, metrics_port=port, exporters=[tmp_path / "traces.jsonl"], judge=False)
         stack.enter_context(traffic(incidents, clock))
 

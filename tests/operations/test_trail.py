@@ -13,14 +13,11 @@ from urllib.parse import unquote_plus
 import pytest
 import requests
 from opentelemetry.exporter.zipkin.json import ZipkinExporter
-from prometheus_support import Alertmanager, Prometheus, Webhook
-from ruamel.yaml import YAML
+from prometheus_support import alerting
 from support import cli, eventually, free_port, program
 
 import evaltrace
 from evaltrace.contract import load
-from evaltrace.monitors._generate import _files
-from evaltrace.monitors._generate._servers import Addresses
 
 CONTRACT = """
 feature: shop
@@ -72,19 +69,7 @@ def jaeger():
 
 def test_a_page_leads_to_the_conversation_that_broke_the_rule(jaeger, tmp_path):
     (intake, query), port = jaeger, free_port()
-    with contextlib.ExitStack() as stack:
-        webhook = stack.enter_context(Webhook())
-        addresses = Addresses(
-            targets=(f"127.0.0.1:{port}",), alertmanager="127.0.0.1:9093", prometheus_url="http://127.0.0.1:9090",
-            trace_url=f"{query}/trace/", webhook_url=webhook.url,
-        )  # fmt: skip
-        _files.write(_files.generate(load("contract.yaml"), addresses, {}).files, tmp_path)
-        routing = YAML(typ="safe").load(Path("alertmanager.yaml"))
-        for route in (routing["route"], *routing["route"]["routes"]):
-            route.update(group_wait="0s", group_interval="1s")
-        alertmanager = stack.enter_context(Alertmanager(tmp_path, routing))
-        options = {"scrape_seconds": 1, "rule_files": ["rules.yaml"], "alertmanager": alertmanager}
-        prometheus = stack.enter_context(Prometheus(tmp_path, addresses.targets, **options))
+    with alerting(load("contract.yaml"), tmp_path, port, f"{query}/trace/") as (prometheus, webhook):
         evaltrace.configure("contract.yaml", metrics_port=port, exporters=[ZipkinExporter(endpoint=intake)])
         eventually(lambda: prometheus.query("count_over_time(evaltrace_runs_total[1m]) >= 2"))
         two_turns()
